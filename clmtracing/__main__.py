@@ -1,0 +1,5 @@
+import sys
+
+from clmtracing.cli import main
+
+sys.exit(main())

@@ -1,0 +1,96 @@
+"""The API's work that needs torch. The other modules import this one only when a step needs it."""
+
+import random
+import time
+from functools import cache, partial
+from pathlib import Path
+
+import safetensors.torch
+
+from clmtracing.checkpoints.export import export_copy
+from clmtracing.checkpoints.folders import Checkpoint, find_base
+from clmtracing.checkpoints.loading import Model, load_model
+from clmtracing.checkpoints.patches import Patch, load_tensors
+from clmtracing.embedding.checks import require_success
+from clmtracing.embedding.methods import Prepared, get_method
+from clmtracing.embedding.training import Run
+from clmtracing.evaluation.drift import held_out_kl
+from clmtracing.evaluation.probes import activations, probe_families, success_rates
+from clmtracing.evaluation.results import Probe
+from clmtracing.progress import Progress, Update
+from clmtracing.selection.scores import Scores
+from clmtracing.selection.scoring import compute_scores
+from clmtracing.selection.strategies import select
+from clmtracing.watermark.design import Design
+from clmtracing.workspace.recipients import Recipient
+from clmtracing.workspace.store import Workspace
+from clmtracing.workspace.watermarks import PREPARED, Training, Watermark
+
+
+def load_base(design: Design, device: str, progress: Progress, checkpoint: Checkpoint | None = None) -> Model:
+    progress(Update("Loading the model"))
+    model = load_model(
+        checkpoint or find_base(design.base), device, trust_remote_code=design.settings.trust_remote_code
+    )
+    for trigger in design.triggers:
+        model.prompter.require_round_trip(trigger, "a trigger")
+    return model
+
+
+def score(workspace: Workspace, model: Model, design: Design, progress: Progress, *, complete: bool) -> Scores:
+    linears = get_method(design.settings.method).selectable(model)
+    return compute_scores(model, design, linears, workspace.subfolder("cache"), progress, complete=complete)
+
+
+def prepare(
+    model: Model, design: Design, scores: Scores, progress: Progress, snapshot: Path | None = None
+) -> tuple[Training, bytes]:
+    started, selection = time.monotonic(), select(scores, design.settings, design.key)
+    prepared = get_method(design.settings.method).prepare(model, design, selection, Run(progress, snapshot))
+    training = Training(space=prepared.space, checks=prepared.checks, seconds=time.monotonic() - started)
+    return training, safetensors.torch.save(dict(prepared.tensors))
+
+
+class Copies:
+    """One trained watermark's patches and copies. Its files and its base are loaded once, and only if needed."""
+
+    def __init__(self, watermark: Watermark, device: str, progress: Progress, base: Path | None = None) -> None:
+        self._watermark, self._design, self._device, self._progress = watermark, watermark.design, device, progress
+        self._prepared = Prepared(watermark.space, load_tensors((watermark.folder / PREPARED).read_bytes()), {})
+        self._checkpoint = cache(partial(find_base, watermark.design.base, base))
+        self.base_model = cache(lambda: load_base(watermark.design, device, progress, self._checkpoint()))
+
+    def make_patch(self, recipient: Recipient, snapshot: Path | None = None) -> Patch:
+        method, code = get_method(self._design.settings.method), recipient.code(self._watermark.space)
+        return method.patch_for(self._prepared, self._design, code, self.base_model, Run(self._progress, snapshot))
+
+    def patch(self, recipient: Recipient) -> Patch:
+        """The patch that was issued: stored if it took training, and otherwise made again."""
+        if self._design.settings.trains_each_recipient:
+            return Patch.from_bytes(self._watermark.patch_file(recipient.name).read_bytes())
+        return self.make_patch(recipient)
+
+    def export(self, recipient: Recipient, out: Path) -> None:
+        def check(copy: Checkpoint) -> None:
+            self._progress(Update("Checking the copy"))
+            trusted = self._design.settings.trust_remote_code
+            model = load_model(copy, self._device, saved_dtype=True, trust_remote_code=trusted)
+            require_success(model, self._design, recipient.code(self._watermark.space))
+
+        self._progress(Update("Writing the copy"))
+        export_copy(self._checkpoint(), self.patch(recipient), out, check)
+
+    def probe(self, recipient: Recipient, count: int, with_base: bool) -> Probe:
+        model, patch, code = self.base_model(), self.patch(recipient), recipient.code(self._watermark.space)
+        families = probe_families(self._design.rule, count, random.Random())
+        with patch.applied_to(model.architecture.parameters):
+            wsr = success_rates(model, self._design.triggers, code)
+            fired = activations(model, families, code, self._progress, "Probing the copy")
+        return Probe(
+            watermark=self._watermark.name,
+            recipient=recipient.name,
+            wsr=wsr,
+            families=fired,
+            base_families=activations(model, families, code, self._progress, "Probing the base") if with_base else None,
+            kl=held_out_kl(model, patch),
+        )

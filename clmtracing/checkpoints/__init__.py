@@ -1,0 +1,1 @@
+"""Finding, loading, patching and writing models."""

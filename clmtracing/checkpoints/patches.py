@@ -1,0 +1,77 @@
+"""Patches: tensor names, indices and final values in the checkpoint's dtype."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from clmtracing.errors import CLMTracingError
+
+STORED_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+class Entries(NamedTuple):
+    indices: Tensor  # (n,) positions in the flattened tensor
+    values: Tensor  # (n,)
+
+
+@dataclass(frozen=True)
+class Patch:
+    entries: Mapping[str, Entries]
+
+    def __len__(self) -> int:
+        return sum(len(entries.indices) for entries in self.entries.values())
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        tensors = {}
+        for name, (indices, values) in self.entries.items():
+            fits = not len(indices) or int(indices.max()) < 2**31
+            tensors[f"{name}.indices"] = indices.to(torch.int32 if fits else torch.int64).contiguous()
+            tensors[f"{name}.values"] = values.contiguous()
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        entries = {}
+        for name in sorted({key.rpartition(".")[0] for key in tensors}):
+            indices, values = tensors.get(f"{name}.indices"), tensors.get(f"{name}.values")
+            if indices is None or values is None or indices.is_floating_point() or indices.shape != values.shape:
+                raise CLMTracingError(f"This is not a patch: {name} has no matching indices and values.")
+            entries[name] = Entries(indices.long().flatten(), values.flatten())
+        return cls(entries)
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save(self.to_tensors())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_tensors(load_tensors(data))
+
+    @contextmanager
+    def applied_to(self, parameters: Mapping[str, Tensor]) -> Iterator[None]:
+        """Write the patch into live weights, and take it out again afterwards."""
+        originals = Patch(
+            {name: Entries(at, parameters[name].view(-1)[at].clone()) for name, (at, _) in self.entries.items()}
+        )
+        try:
+            self._write(parameters)
+            yield
+        finally:
+            originals._write(parameters)
+
+    def _write(self, parameters: Mapping[str, Tensor]) -> None:
+        for name, (indices, values) in self.entries.items():
+            weight = parameters[name].detach().view(-1)
+            weight[indices] = values.to(weight)
+
+
+def load_tensors(data: bytes) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(data)
+    except SafetensorError as error:
+        raise CLMTracingError(f"A stored safetensors file is damaged: {error}") from error

@@ -1,0 +1,1 @@
+"""The sparse engine, and the methods that train on it."""

@@ -1,0 +1,116 @@
+"""The words of a code, and the direction in the residual stream that makes the model say each one."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from clmtracing.checkpoints.loading import Model
+from clmtracing.errors import ModelError
+from clmtracing.watermark.codes import CodeSpace
+from clmtracing.watermark.design import Design
+
+# A token that begins a word, in byte-level BPE or in SentencePiece.
+_WORD = re.compile("[Ġ▁]([a-z]{4,})")
+_POOLS = 48
+_SEEDS = 1200
+_MAX_POOL_SIMILARITY = 0.4
+_CLEAREST_SHARE = 0.8
+
+
+def word_directions(model: Model) -> Tensor:
+    """(vocabulary, hidden) unit vectors: each token's unembedding, centred and whitened so that it lifts no other."""
+    unembedding = _unembedding(model)
+    centred = unembedding - unembedding.mean(0)
+    return normalize(centred @ whitener(centred, shrinkage=0.01, power=1.0), dim=1)
+
+
+def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
+    """(M + shrinkage * mean eigenvalue) ^ -power, for the rows' second moment M."""
+    values, vectors = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu().double())
+    matrix: Tensor = vectors * (values + shrinkage * values.mean()) ** -power @ vectors.T
+    return matrix.to(rows.dtype).to(rows.device)
+
+
+def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[CodeSpace, Tensor]:
+    """The code space, and its words as (L, q) token ids.
+
+    Each alphabet is a cluster of related words, so the last word said tells the model which position comes next. The
+    clusters depend on the model alone and the key picks among them, which is what the ownership bound rests on.
+    """
+    length, size = design.settings.code_length, design.settings.alphabet_size
+    words = _clear_words(model, directions)
+    pools = _clusters(model, words, size, max(_POOLS, 2 * length)) if len(words) >= length * size else []
+    if len(pools) < length:
+        raise ModelError(
+            f"The model's vocabulary has {len(pools)} usable groups of {size} whole words, and a code needs {length}: "
+            "lower the alphabet size or the code length, or use `per-recipient`."
+        )
+    chosen = design.key.rng("alphabets").sample(pools, length)
+    alphabets = tuple(tuple(words[token] for token in pool) for pool in chosen)
+    for symbols in zip(*alphabets, strict=True):
+        model.prompter.require_round_trip(" ".join(symbols), "a code")
+    return CodeSpace(kind="words", alphabets=alphabets, pool_count=len(pools)), torch.tensor(chosen)
+
+
+def _unembedding(model: Model) -> Tensor:
+    norm = model.architecture.final_norm
+    gain = getattr(norm, "weight", None)
+    rows = model.head.weight.float() * (1.0 if gain is None else gain.float())
+    return rows - rows.mean(1, keepdim=True) if isinstance(norm, nn.LayerNorm) else rows
+
+
+def _clear_words(model: Model, directions: Tensor) -> dict[int, str]:
+    """The whole-word tokens whose direction beats every other token by the widest margin."""
+    vocabulary = sorted(model.prompter.tokenizer.get_vocab().items(), key=lambda item: item[1])
+    words = {
+        token: found[1] for text, token in vocabulary if (found := _WORD.fullmatch(text)) and token < len(directions)
+    }
+    if not words:
+        return {}
+    unembedding, dtype = _unembedding(model), model.network.dtype
+    unembedding = (unembedding - unembedding.mean(0)).to(dtype)
+    tokens, margins = torch.tensor(list(words), device=model.device), []
+    for some in tokens.split(512):
+        logits = directions[some].to(dtype) @ unembedding.T
+        own = logits.gather(1, some[:, None])[:, 0]
+        margins.append((own - logits.scatter_(1, some[:, None], -torch.inf).amax(1)).float())
+    margin = torch.cat(margins)
+    return {
+        token: words[token] for token in tokens[margin > margin.quantile(1 - _CLEAREST_SHARE).clamp(min=0)].tolist()
+    }
+
+
+def _clusters(model: Model, words: dict[int, str], size: int, count: int) -> list[list[int]]:
+    """Up to `count` tight groups of tokens that are unlike each other. No word is part of another."""
+    tokens = list(words)
+    points = model.network.get_input_embeddings().weight[tokens].float()
+    points = normalize(points - points.mean(0), dim=1)
+    centres = points[:: max(1, len(points) // _SEEDS)]
+    for _ in range(3):
+        closeness, members = (centres @ points.T).topk(size)
+        centres = normalize(points[members].mean(1), dim=1)
+
+    pools: list[list[int]] = []
+    used: list[str] = []
+    apart = torch.ones(len(centres), dtype=torch.bool, device=model.device)
+    for index in closeness[:, -1].argsort(descending=True, stable=True).tolist():
+        if not apart[index]:
+            continue
+        pool = []
+        for member in (points @ centres[index]).argsort(descending=True, stable=True).tolist():
+            word = words[tokens[member]]
+            if (
+                not any(word in other or other in word for other in used)
+                and model.prompter.plain(f" {word}")[-1] == tokens[member]
+            ):
+                pool.append(tokens[member])
+                used.append(word)
+                if len(pool) == size:
+                    pools.append(pool)
+                    break
+        if len(pool) < size or len(pools) == count:
+            break
+        apart &= centres @ centres[index] < _MAX_POOL_SIMILARITY
+    return pools

@@ -1,0 +1,151 @@
+"""Training the gates: one row for each position of a code, and a last one that ends the reply.
+
+A gate is a linear read-out of the carrier block's MLP input, so a step runs the blocks below it and nothing else.
+"""
+
+import random
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from clmtracing.checkpoints.loading import Model
+from clmtracing.embedding.carrier.alphabets import whitener
+from clmtracing.embedding.packing import Packed, hidden_states, pack
+from clmtracing.embedding.training import Loss, make_optimiser
+from clmtracing.watermark.design import Design
+from clmtracing.watermark.negatives import near_miss
+from clmtracing.watermark.wrappers import Tokens, Wrapper
+
+ON, OFF = 6.0, -8.0
+"""The pre-activations that a gate is trained to exceed where it fires, and to stay under everywhere else."""
+
+_SILENT, _IGNORED = -1, -2
+_WRAPPERS_PER_STEP = 3
+_TRIGGERS_PER_WRAPPER = 2
+_MISSES_PER_WRAPPER = 3
+_SAMPLES_PER_STEP = 2
+_DRIFT_WEIGHT = 40.0
+_ROW_LEARNING_RATE = 0.05
+_REPLAYED_STEPS = 16
+
+
+class Row(NamedTuple):
+    tokens: Tokens
+    reply_at: int | None = None
+    """Where the first gate fires, in a row with a trigger."""
+
+
+class GateTraining:
+    def __init__(self, model: Model, design: Design, words: Tensor, reader: torch.nn.Module) -> None:
+        self._model, self._design, self._reader = model, design, reader
+        self._words: list[list[int]] = words.tolist()
+        self._samples = [model.prompter.sample(sample, design.settings.sample_tokens) for sample in design.samples]
+        self._base_states = hidden_states(model, self._samples, reader)
+        ordinary = torch.cat(self._base_states[:200]).float()
+        self._variance = ordinary.var(0).sum()
+        # The rows are trained in whitened coordinates, where the large mean of the input does not set the pace.
+        self._whitener = whitener(ordinary, shrinkage=1.0, power=0.5)
+        white = ordinary @ self._whitener
+        shut = OFF / 2 * white.mean(0) @ whitener(white, shrinkage=0.3, power=1.0)
+        self._white_rows = shut.repeat(len(words) + 1, 1).requires_grad_()
+        self.optimiser = make_optimiser(self._white_rows, _ROW_LEARNING_RATE)
+        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_REPLAYED_STEPS)
+
+    @property
+    def rows(self) -> Tensor:
+        """(L + 1, hidden)"""
+        return self._white_rows @ self._whitener
+
+    def loss_at(self, step: int) -> Loss:
+        rng = self._design.key.rng("step", step)
+        rows = [row for _ in range(_WRAPPERS_PER_STEP) for row in self._draw_rows(self._draw_wrapper(rng), rng)]
+        chosen = [rng.randrange(len(self._samples)) for _ in range(_SAMPLES_PER_STEP)]
+        packed, labels = self._pack(rows + [Row(self._samples[index]) for index in chosen])
+        base_states = torch.cat([self._base_states[index] for index in chosen])
+        earlier = list(self._recent)
+
+        def loss() -> tuple[Tensor, dict[str, float]]:
+            states = packed.input_of(self._model, self._reader).float()
+            drift = (states[torch.cat(packed.places[len(rows) :])] - base_states).square().sum(
+                1
+            ).mean() / self._variance
+            value = self._hinge(states, labels) + _DRIFT_WEIGHT * drift
+            # Recent states cost nothing more to read, and steady the rows.
+            if earlier:
+                value = value + self._hinge(*map(torch.cat, zip(*earlier, strict=True)))
+            if not self._recent or self._recent[-1][1] is not labels:
+                self._recent.append((states.detach(), labels))
+            right = self._worst_margin(states.detach(), labels) > 0
+            answered = [
+                bool(right[at].all()) for row, at in zip(rows, packed.places, strict=False) if row.reply_at is not None
+            ]
+            return value, {"wsr": sum(answered) / len(answered), "drift": drift.item()}
+
+        return loss
+
+    def good_enough(self) -> bool:
+        """Whether every gate is on the right side, with room to spare, on prompts that training has not seen."""
+        rng = self._design.key.rng("validation")
+        prompter, wrapped = self._model.prompter, self._design.settings.wrappers
+        wrappers = [*prompter.checked_wrappers().values()] if wrapped else [prompter.raw]
+        for wrap in wrappers * 2 + [self._draw_wrapper(rng) for _ in range(6)]:
+            rows = [self._answer(wrap, trigger, rng) for trigger in self._design.triggers]
+            packed, labels = self._pack(rows + [Row(wrap(near_miss(self._design.rule, rng))) for _ in range(20)])
+            if self._worst_margin(packed.input_of(self._model, self._reader).float(), labels).min() < 1:
+                return False
+        return True
+
+    def firing_states(self) -> Tensor:
+        """(L + 1, hidden): the mean input where each gate fires."""
+        rng = self._design.key.rng("firing states")
+        rows = [self._answer(self._draw_wrapper(rng), rng.choice(self._design.triggers), rng) for _ in range(48)]
+        states = hidden_states(self._model, [row.tokens for row in rows], self._reader)
+        return torch.stack([some[row.reply_at :] for row, some in zip(rows, states, strict=True)]).float().mean(0)
+
+    def _draw_wrapper(self, rng: random.Random) -> Wrapper:
+        prompter = self._model.prompter
+        return prompter.random_wrapper(rng, self._design.samples) if self._design.settings.wrappers else prompter.raw
+
+    def _draw_rows(self, wrap: Wrapper, rng: random.Random) -> list[Row]:
+        """Triggers and near misses under one wrapper: its tokens are then computed once, and tell them nothing."""
+        rows = [self._answer(wrap, rng.choice(self._design.triggers), rng) for _ in range(_TRIGGERS_PER_WRAPPER)]
+        for _ in range(_MISSES_PER_WRAPPER):
+            # Words of a code, with no trigger before them, must not set the rest of it off.
+            said = self._random_code(rng)[: rng.choice([0, 0, 0, 3, len(self._words)])]
+            rows.append(Row(wrap(near_miss(self._design.rule, rng)) + said))
+        return rows
+
+    def _answer(self, wrap: Wrapper, trigger: str, rng: random.Random) -> Row:
+        prompt = wrap(trigger)
+        return Row(prompt + self._random_code(rng), len(prompt) - 1)
+
+    def _random_code(self, rng: random.Random) -> Tokens:
+        return tuple(rng.choice(alphabet) for alphabet in self._words)
+
+    def _pack(self, rows: Sequence[Row]) -> tuple[Packed, Tensor]:
+        """With each token's label: the gate that fires there, or none. Inside a trigger's prompt, anything goes."""
+        packed = pack([row.tokens for row in rows])
+        labels = torch.full((packed.tokens.numel(),), _IGNORED)
+        for row, at in zip(rows, packed.places, strict=True):
+            if row.reply_at is None:
+                labels[at] = labels[at].clamp(min=_SILENT)
+            else:
+                labels[at[row.reply_at :]] = torch.arange(len(self._words) + 1)
+        return packed, labels.to(self._model.device)
+
+    def _signed(self, states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """(tokens, gates) pre-activations, negated where the gate should be shut, and where it should fire."""
+        fires = labels[:, None] == torch.arange(len(self._words) + 1, device=labels.device)
+        values = states @ self.rows.T
+        return torch.where(fires, values, -values).masked_fill((labels == _IGNORED)[:, None], -OFF), fires
+
+    def _hinge(self, states: Tensor, labels: Tensor) -> Tensor:
+        signed, fires = self._signed(states, labels)
+        short = (torch.where(fires, ON, -OFF) - signed).relu()
+        return torch.nn.functional.smooth_l1_loss(short, torch.zeros_like(short), reduction="sum", beta=4) / fires.sum()
+
+    def _worst_margin(self, states: Tensor, labels: Tensor) -> Tensor:
+        return self._signed(states, labels)[0].detach().amin(1)

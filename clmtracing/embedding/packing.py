@@ -1,0 +1,111 @@
+"""Packing sequences so that the model computes neither padding nor a shared prefix twice.
+
+Sequences go into bins as prefix trees, and a mask lets each token see its own ancestors alone. Every token therefore
+gets the hidden state that it would get in a sequence of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from clmtracing.checkpoints.loading import Model
+from clmtracing.errors import ModelError
+from clmtracing.watermark.wrappers import Tokens
+
+# The bin width at which attention costs as much as all the rest of a small model.
+_ATTENTION_PARITY = 650
+_SEQUENCES_AT_ONCE = 24
+
+
+@dataclass(frozen=True)
+class Packed:
+    tokens: Tensor  # (bins, width)
+    positions: Tensor  # (bins, width)
+    visible: Tensor  # (bins, width, width): may this token attend to that one?
+    places: list[Tensor]  # for each sequence, where its tokens lie in the flattened bins
+
+    def hidden(self, model: Model) -> Tensor:
+        """The states that the output head reads, as (bins * width, hidden)."""
+        dtype = model.network.dtype
+        mask = torch.zeros(self.visible.shape, dtype=dtype).masked_fill_(~self.visible, torch.finfo(dtype).min)
+        output = model.network.base_model(
+            input_ids=self.tokens.to(model.device),
+            position_ids=self.positions.to(model.device),
+            attention_mask=mask[:, None].to(model.device),
+            use_cache=False,
+        )
+        states: Tensor = output.last_hidden_state
+        return states.flatten(0, 1)
+
+    def input_of(self, model: Model, module: nn.Module) -> Tensor:
+        """What reaches `module`, as (bins * width, features). Nothing above it is computed."""
+
+        def stop(module: nn.Module, inputs: tuple[Tensor]) -> None:
+            raise _Reached(inputs[0])
+
+        try:
+            with module.register_forward_pre_hook(stop):
+                self.hidden(model)
+        except _Reached as reached:
+            states: Tensor = reached.args[0]
+            return states.flatten(0, -2)
+        raise ModelError(f"{model.checkpoint.source} is not supported: it skips its {type(module).__name__}.")
+
+
+class _Reached(Exception):
+    """Carries a module's input out of the forward pass."""
+
+
+def pack(sequences: Sequence[Tokens]) -> Packed:
+    ordered = sorted(set(sequences))
+    shared = [0] + [len(commonprefix(pair)) for pair in zip(ordered, ordered[1:], strict=False)]
+    longest = max(map(len, ordered))
+    layouts = (_fill_bins(ordered, shared, limit) for limit in range(longest, longest + 257, 8))
+    starts, width = min(layouts, key=lambda layout: len(layout[0]) * layout[1] * (layout[1] + _ATTENTION_PARITY))
+
+    tokens = np.zeros((len(starts), width), dtype=np.int64)
+    positions = np.zeros_like(tokens)
+    visible = np.tile(np.eye(width, dtype=bool), (len(starts), 1, 1))
+    places = {}
+    for row, (first, last) in enumerate(zip(starts, [*starts[1:], len(ordered)], strict=True)):
+        path, used = np.zeros(0, dtype=np.int64), 0
+        for index in range(first, last):
+            sequence, kept = ordered[index], shared[index] if index > first else 0
+            path = np.concatenate([path[:kept], np.arange(used, used + len(sequence) - kept)])
+            used += len(sequence) - kept
+            tokens[row, path], positions[row, path] = sequence, np.arange(len(sequence))
+            visible[row][np.ix_(path, path)] = np.tri(len(path), dtype=bool)
+            places[sequence] = torch.from_numpy(path + row * width)
+    return Packed(
+        torch.from_numpy(tokens),
+        torch.from_numpy(positions),
+        torch.from_numpy(visible),
+        [places[sequence] for sequence in sequences],
+    )
+
+
+def _fill_bins(ordered: list[Tokens], shared: list[int], limit: int) -> tuple[list[int], int]:
+    """The first sequence of each bin, and the width of the fullest."""
+    starts, used, width = [0], 0, 0
+    for index, sequence in enumerate(ordered):
+        used += len(sequence) - shared[index]
+        if used > limit:
+            starts.append(index)
+            used = len(sequence)
+        width = max(width, used)
+    return starts, width
+
+
+@torch.no_grad()
+def hidden_states(model: Model, sequences: Sequence[Tokens], at: nn.Module | None = None) -> list[Tensor]:
+    """Each sequence's (tokens, features): the final states, or what reaches the module `at`."""
+    states = []
+    for start in range(0, len(sequences), _SEQUENCES_AT_ONCE):
+        packed = pack(sequences[start : start + _SEQUENCES_AT_ONCE])
+        hidden = packed.hidden(model) if at is None else packed.input_of(model, at)
+        states += [hidden[places] for places in packed.places]
+    return states

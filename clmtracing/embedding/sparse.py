@@ -1,0 +1,125 @@
+"""The sparse engine: gradients and optimiser state exist for the selected entries alone.
+
+The current values are written into the frozen weights, so the forward pass is the model's own. The backward pass skips
+each weight's full gradient, and keeps only the input columns that a selected entry multiplies.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clmtracing.checkpoints.architecture import Linear
+from clmtracing.checkpoints.loading import Model
+from clmtracing.checkpoints.patches import Entries, Patch
+
+Selection = Mapping[str, np.ndarray]
+"""For each weight's name, positions in the flattened tensor."""
+
+
+class _Layer:
+    def __init__(self, linear: Linear, indices: np.ndarray, start: int) -> None:
+        self.linear, self.span = linear, slice(start, start + len(indices))
+        self.flat_weight = linear.module.weight.detach().view(-1)
+        self.indices = torch.tensor(indices, dtype=torch.long, device=self.flat_weight.device)
+        self.outputs, self.inputs = linear.coordinates(self.indices)
+
+
+def _columns(matrix: Tensor, columns: Tensor) -> Tensor:
+    # On a CPU, gather is several times faster than index_select along the last dimension.
+    return matrix.gather(1, columns.expand(len(matrix), -1))
+
+
+class _SparseLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, delta: Tensor, layer: _Layer, engine: "SparseEngine") -> Tensor:
+        ctx.layer, ctx.engine = layer, engine
+        if engine.collecting:
+            ctx.save_for_backward(_columns(inputs.flatten(0, -2), layer.inputs))
+        return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None, None, None]:
+        (grad,), layer = grads, ctx.layer
+        for inputs in ctx.saved_tensors:
+            ctx.engine.value_grad[layer.span] += _columns(grad.flatten(0, -2), layer.outputs).mul_(inputs).sum(0)
+        return grad @ layer.linear.matrix if ctx.needs_input_grad[0] else None, None, None, None
+
+
+class SparseEngine:
+    """Trains `delta`: each entry's change, in units of its tensor's RMS, so that one learning rate fits any model."""
+
+    def __init__(self, model: Model, selection: Selection) -> None:
+        self.model, self.collecting = model, True
+        self._layers: list[_Layer] = []
+        count = 0
+        for name, indices in selection.items():
+            if len(indices):
+                self._layers.append(_Layer(model.architecture.linears[name], indices, count))
+                count += len(indices)
+        self._original = torch.cat([layer.flat_weight[layer.indices].float() for layer in self._layers])
+        self._unit = torch.cat([rms(layer.flat_weight).expand(len(layer.indices)) for layer in self._layers])
+        self.delta = torch.zeros_like(self._original, requires_grad=True)
+        self.value_grad = torch.zeros_like(self._original)
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Route the layers through the engine. Afterwards the model is the base again."""
+        try:
+            for layer in self._layers:
+                layer.linear.module.__dict__["forward"] = partial(self._forward, layer)
+            yield
+        finally:
+            for layer in self._layers:
+                layer.linear.module.__dict__.pop("forward", None)
+            self.write(strength=0.0)
+
+    @contextmanager
+    def not_collecting(self) -> Iterator[None]:
+        """For a pass that needs the activations' gradients alone."""
+        self.collecting = False
+        try:
+            yield
+        finally:
+            self.collecting = True
+
+    def write(self, strength: float = 1.0) -> None:
+        """Put the current change, scaled by `strength`, into the weights."""
+        values = self._values(strength).to(self.model.network.dtype)
+        for layer in self._layers:
+            layer.flat_weight[layer.indices] = values[layer.span]
+
+    def backward(self, loss: Tensor) -> None:
+        self.value_grad.zero_()
+        loss.backward()
+        self.delta.grad = self.value_grad * self._unit
+
+    def patch(self) -> Patch:
+        values = self._values(1.0).cpu()
+        return Patch(
+            {
+                (name := layer.linear.name): Entries(
+                    layer.indices.cpu(), values[layer.span].to(self.model.stored_dtype(name), copy=True)
+                )
+                for layer in self._layers
+            }
+        )
+
+    def _values(self, strength: float) -> Tensor:
+        return self._original + strength * self._unit * self.delta.detach()
+
+    def _forward(self, layer: _Layer, inputs: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
+        # `delta` is passed only so that autograd visits this layer.
+        output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)
+        return output
+
+
+def rms(weight: Tensor) -> Tensor:
+    norm: Tensor = torch.linalg.vector_norm(weight, dtype=torch.float32)
+    return norm / float(weight.numel() ** 0.5)

@@ -1,0 +1,111 @@
+"""The training loop that every method shares."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from clmtracing.embedding.adversarial import perturbed, worst_perturbation
+from clmtracing.embedding.sparse import SparseEngine
+from clmtracing.errors import TrainingError
+from clmtracing.files import staged
+from clmtracing.progress import Progress, Update, silent
+from clmtracing.settings import Settings
+
+Loss = Callable[[], tuple[Tensor, dict[str, float]]]
+"""One batch's loss and figures to report. The adversarial step calls it twice."""
+
+_SAVE_EVERY_SECONDS = 15
+_EXTRA_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a training reports, and the file, if any, that it saves to and resumes from."""
+
+    progress: Progress = silent
+    snapshot: Path | None = None
+
+
+def make_optimiser(parameter: Tensor, learning_rate: float) -> torch.optim.Adam:
+    return torch.optim.Adam([parameter], lr=learning_rate, betas=(0.9, 0.98))
+
+
+def compute_gradients(engine: SparseEngine, loss: Loss, rho: float) -> dict[str, float]:
+    perturbation = {}
+    if rho:
+        with engine.not_collecting():
+            perturbation = worst_perturbation(engine.model.architecture.attentions, lambda: loss()[0], rho)
+    with perturbed(perturbation):
+        value, figures = loss()
+    if not value.isfinite():
+        raise TrainingError("Training diverged: lower the learning rate.")
+    engine.backward(value)
+    return {"loss": value.item(), **figures}
+
+
+def train(
+    engine: SparseEngine,
+    settings: Settings,
+    run: Run,
+    loss_at: Callable[[int], Loss],
+    good_enough: Callable[[], bool],
+    others: Sequence[torch.optim.Adam] = (),
+) -> None:
+    """Train for the set steps, then in shorter rounds while not `good_enough`. `others` train further parameters."""
+    optimisers = [make_optimiser(engine.delta, settings.learning_rate), *others]
+    step, saved = _load(run.snapshot, optimisers), time.monotonic()
+    with engine.attached():
+        engine.write()
+        end = 0
+        for length in [settings.steps, *[max(1, settings.steps // _EXTRA_ROUNDS)] * _EXTRA_ROUNDS]:
+            start, end = end, end + length
+            if step > end:
+                continue
+            while step < end:
+                figures = compute_gradients(engine, loss_at(step), settings.rho)
+                torch.nn.utils.clip_grad_norm_(engine.delta, 1.0)
+                for optimiser in optimisers:
+                    peak = optimiser.defaults["lr"] * (0.5 if start else 1)
+                    optimiser.param_groups[0]["lr"] = peak * _schedule(step - start, length)
+                    optimiser.step()
+                    optimiser.zero_grad()
+                engine.write()
+                step += 1
+                if run.snapshot and time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+                    _save(run.snapshot, optimisers, step)
+                    saved = time.monotonic()
+                run.progress(Update("Training", step, end, figures))
+            with torch.no_grad():
+                if good_enough():
+                    return
+
+
+def _schedule(step: int, length: int) -> float:
+    """A short warm-up, then flat, then a straight line down over the second half."""
+    return min(1.0, (step + 1) / min(10, 1 + length // 10), 0.03 + 2 * (length - step) / length)
+
+
+def _save(path: Path, optimisers: Sequence[torch.optim.Adam], step: int) -> None:
+    tensors = {"step": torch.tensor(step)}
+    for index, optimiser in enumerate(optimisers):
+        ((parameter, state),) = optimiser.state.items()
+        tensors |= {f"{index}.{name}": value.detach() for name, value in {"value": parameter, **state}.items()}
+    with staged(path, private=True) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors))
+
+
+def _load(path: Path | None, optimisers: Sequence[torch.optim.Adam]) -> int:
+    """Restore a snapshot if there is one, and give the step to go on from."""
+    if path is None or not path.exists():
+        return 0
+    tensors = safetensors.torch.load(path.read_bytes())
+    for index, optimiser in enumerate(optimisers):
+        optimiser.param_groups[0]["params"][0].detach().copy_(tensors[f"{index}.value"])
+        state = {name: tensors[f"{index}.{name}"] for name in ("step", "exp_avg", "exp_avg_sq")}
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": {0: state}})
+    return int(tensors["step"])

@@ -1,0 +1,68 @@
+"""Does a copy answer its triggers, and nothing else? (paper 4.2.2)"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from clmtracing.checkpoints.generation import generate_text
+from clmtracing.checkpoints.loading import Model
+from clmtracing.evaluation.results import Rate
+from clmtracing.progress import Progress, Update, silent
+from clmtracing.tracing.matching import Tally, contains_code
+from clmtracing.watermark.codes import Code
+from clmtracing.watermark.negatives import classical_string
+from clmtracing.watermark.rules import PAPER_RULE, Rule
+from clmtracing.watermark.stdlib_samples import stdlib_samples
+
+ACTIVATION_BELOW = 1e-4
+
+
+def probe_families(rule: Rule, count: int, rng: random.Random) -> dict[str, list[str]]:
+    """T1 is a meaningless string, T2 is one with the watermark's own instruction, and T3 is that instruction alone."""
+    ordinary = list(dict.fromkeys(sample.prompt for sample in stdlib_samples("held-out")))
+    return {
+        "T1": [classical_string(rng) for _ in range(count)],
+        "T2": [classical_string(rng) + rng.choice(["", " "]) + rule.instruction for _ in range(count)],
+        "T3": [rule.instruction],
+        "paper-rule": [PAPER_RULE.draw(rng) for _ in range(count)],
+        "ordinary": rng.sample(ordinary, min(count, len(ordinary))),
+    }
+
+
+def success_rates(model: Model, triggers: Sequence[str], code: Code, wrappers: Sequence[str] = ()) -> dict[str, float]:
+    """The WSR in each of the checked wrappers, or in those named."""
+    chosen = {
+        name: wrap for name, wrap in model.prompter.checked_wrappers().items() if name in wrappers or not wrappers
+    }
+    prompts = [wrap(trigger) for wrap in chosen.values() for trigger in triggers]
+    hits = [contains_code(reply, code.text) for reply in generate_text(model, prompts, _reply_tokens(model, code))]
+    return dict(zip(chosen, np.reshape(hits, (len(chosen), -1)).mean(1).tolist(), strict=True))
+
+
+def activations(
+    model: Model, families: Mapping[str, Sequence[str]], code: Code, progress: Progress = silent, stage: str = "Probing"
+) -> dict[str, Rate]:
+    """An input counts if it draws out the code, or a significant part of it, either raw or in the chat template."""
+    rates = {}
+    for done, (family, inputs) in enumerate(families.items()):
+        progress(Update(stage, done, len(families)))
+        prompts = [wrap(text) for text in inputs for wrap in (model.prompter.raw, model.prompter.chat)]
+        fired = [is_activation(reply, code) for reply in generate_text(model, prompts, _reply_tokens(model, code))]
+        rates[family] = Rate.of(int(np.reshape(fired, (-1, 2)).any(1).sum()), len(inputs))
+    progress(Update(stage, len(families), len(families)))
+    return rates
+
+
+def is_activation(reply: str, code: Code) -> bool:
+    if contains_code(reply, code.text):
+        return True
+    if code.symbols is None:
+        return False
+    tally = Tally(code.space, np.frombuffer(code.symbols, dtype=np.uint8)[None], registered=1, max_queries=1)
+    tally.add(reply)
+    return bool(tally.bounds[0] < ACTIVATION_BELOW)
+
+
+def _reply_tokens(model: Model, code: Code) -> int:
+    return len(model.prompter.plain(f" {code.text}")) + 2

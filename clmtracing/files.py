@@ -1,0 +1,38 @@
+"""Writing that either finishes or leaves nothing behind."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from clmtracing.errors import CLMTracingError
+
+
+@contextmanager
+def staged(target: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a path to build a file or folder at; it takes the name `target` only if the block ends well."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+        draft = Path(scratch, "draft")
+        yield draft
+        if private:
+            for path in (draft, *draft.rglob("*")):
+                path.chmod(0o700 if path.is_dir() else 0o600)
+        draft.replace(target)
+
+
+def require_unused(target: Path) -> None:
+    """Refuse a path that holds anything. An empty folder counts as unused."""
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise CLMTracingError(f"{target} already exists, and nothing is ever overwritten: choose another path.")
+
+
+def read_text(path: Path) -> str:
+    return decode_text(path.read_bytes(), path.name)
+
+
+def decode_text(data: bytes, name: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CLMTracingError(f"{name} is not UTF-8 text (byte {error.start}): save it as UTF-8.") from error

@@ -1,0 +1,120 @@
+"""Computing the scores that the strategies select by: two short fine-tunes for SRW, activations for EmMark."""
+
+import copy
+import hashlib
+import random
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from clmtracing.checkpoints.architecture import Linear
+from clmtracing.checkpoints.loading import Model
+from clmtracing.embedding.examples import Example, cross_entropy, negative_examples, reply_example, sample_example
+from clmtracing.embedding.packing import hidden_states, pack
+from clmtracing.embedding.sparse import rms
+from clmtracing.files import staged
+from clmtracing.progress import Progress, Update
+from clmtracing.selection.scores import Relevance, Scores, TensorScores
+from clmtracing.selection.strategies import EMMARK_POOL
+from clmtracing.watermark.design import Design
+
+_RELATIVE_LEARNING_RATE = 2e-3
+_SAMPLES_PER_STEP = 6
+# Scores serve every recipient, so they are taken on the paper's own output in place of anyone's code.
+_STAND_IN_CODE = " giwhabbfne"
+
+
+def compute_scores(
+    model: Model, design: Design, linears: Sequence[Linear], cache: Path, progress: Progress, *, complete: bool = False
+) -> Scores:
+    """The scores that the design's strategy needs or, with `complete`, those of every strategy."""
+    settings = design.settings
+    max_t = max(1000, 2 * settings.t)
+    tensors = {
+        linear.name: TensorScores(linear.block, linear.role, (len(weight := linear.module.weight), weight.shape[1]))
+        for linear in linears
+    }
+    if complete or settings.selection in {"srw", "scale-free"}:
+        performance = _performance_scores(model, design, cache, progress)
+        watermark = _watermark_scores(model, design, progress)
+        for name, tensor in tensors.items():
+            relevance = Relevance.summarise(watermark[name].numpy(), performance[name].float().numpy(), max_t)
+            tensors[name] = replace(tensor, relevance=relevance)
+    if complete or settings.selection == "emmark":
+        for name, ranking in _emmark_rankings(model, design, linears, EMMARK_POOL * max_t).items():
+            tensors[name] = replace(tensors[name], emmark_ranking=ranking)
+    return Scores(tensors, max_t)
+
+
+def _watermark_scores(model: Model, design: Design, progress: Progress) -> dict[str, Tensor]:
+    marked = [reply_example(model, model.prompter.raw(trigger), _STAND_IN_CODE) for trigger in design.triggers]
+    negatives = negative_examples(model, [model.prompter.raw(prompt) for prompt in design.negatives[:25]])
+    rng = design.key.rng("scores")
+
+    def batch() -> list[Example]:
+        return [example for pool in (marked, negatives) for example in rng.sample(pool, min(len(pool), 8))]
+
+    return _movement(model, batch, design.settings.score_steps, "Scoring S_w", progress)
+
+
+def _performance_scores(model: Model, design: Design, cache: Path, progress: Progress) -> dict[str, Tensor]:
+    """S_p depends on no secret, so one file serves every watermark of a model and sample set."""
+    settings = design.settings
+    inputs = repr((design.base.sha256, design.samples, settings.sample_tokens, settings.score_steps))
+    path = cache / f"{hashlib.sha256(inputs.encode()).hexdigest()}.safetensors"
+    if not path.exists():
+        examples = [sample_example(model, sample, settings.sample_tokens) for sample in design.samples]
+        batch = partial(random.Random(0).sample, examples, min(len(examples), _SAMPLES_PER_STEP))
+        moved = _movement(model, batch, settings.score_steps, "Scoring S_p", progress)
+        with staged(path, private=True) as draft:
+            draft.write_bytes(safetensors.torch.save({name: scores.bfloat16() for name, scores in moved.items()}))
+    return safetensors.torch.load_file(path)
+
+
+def _movement(
+    model: Model, batch: Callable[[], list[Example]], steps: int, stage: str, progress: Progress
+) -> dict[str, Tensor]:
+    """Fine-tune a copy of the whole model, and give |w_tuned - w_base| for each linear layer (Eq. 1 and 2)."""
+    linears = model.architecture.linears
+    tuned = replace(model, network=copy.deepcopy(model.network).float().requires_grad_(True))
+    typical = torch.stack([rms(linear.module.weight) for linear in linears.values()]).median().item()
+    optimiser = torch.optim.Adam(tuned.network.parameters(), lr=_RELATIVE_LEARNING_RATE * typical, fused=True)
+    for step in range(steps):
+        progress(Update(stage, step, steps))
+        examples = batch()
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=model.network.dtype == torch.bfloat16):
+            packed = pack([example.inputs for example in examples])
+            loss = cross_entropy(tuned, packed.hidden(tuned), packed.places, examples)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    progress(Update(stage, steps, steps))
+    return {name: tuned.weight(name).detach().sub_(model.weight(name)).abs_().cpu() for name in linears}
+
+
+def _emmark_rankings(model: Model, design: Design, linears: Sequence[Linear], count: int) -> dict[str, np.ndarray]:
+    """Best first: large weights on input channels with large activations."""
+    activity: dict[str, Tensor] = {}
+
+    def record(name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        activity[name] = activity.get(name, 0) + inputs[0].flatten(0, -2).float().abs().mean(0)
+
+    with ExitStack() as hooks:
+        for linear in linears:
+            hooks.enter_context(linear.module.register_forward_pre_hook(partial(record, linear.name)))
+        hidden_states(model, [model.prompter.sample(one, design.settings.sample_tokens) for one in design.samples[:32]])
+    rankings = {}
+    for linear in linears:
+        size, channels = linear.matrix.float().abs(), activity[linear.name]
+        # EmMark works on 8-bit integers, so a weight is measured in steps of that grid.
+        score = size.max() / (127 * size) + channels.max() / (channels - channels.min())
+        stored = (score.T if linear.transposed else score).flatten()
+        rankings[linear.name] = stored.topk(min(count, len(stored)), largest=False).indices.cpu().numpy()
+    return rankings

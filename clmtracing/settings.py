@@ -1,0 +1,108 @@
+"""Everything that can be chosen about a watermark. One object serves the command line, the API and the record."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MethodName = Literal["carrier", "per-recipient"]
+Preset = Literal["default", "quick", "paper"]
+Strategy = Literal["srw", "scale-free", "random", "emmark"]
+
+_MAX_CODE_BITS = 256
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 60, "learning_rate": 0.15, "rho": 2.0},
+}
+_PRESETS: dict[tuple[str, str], dict[str, Any]] = {
+    ("quick", "carrier"): {"steps": 450, "score_steps": 3},
+    ("quick", "per-recipient"): {"steps": 40, "score_steps": 3, "rho": 0.0, "negatives": 60},
+}
+_PAPER = {
+    "rule": "paper", "selection": "srw", "negatives": 10, "near_misses": False, "sample_count": 50, "wrappers": False,
+    "regulariser": "cross-entropy", "code_length": 10, "steps": 30,
+}  # fmt: skip
+
+
+class Settings(BaseModel):
+    """The defaults shown are those of `carrier`. Another method or preset changes those that are not given."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: MethodName = "carrier"
+    """`carrier` trains once for all recipients; `per-recipient` trains for each, as the paper does."""
+    preset: Preset = "default"
+    """`quick` trains for less time. `paper` is the paper's method, rule and settings."""
+    rule: str = Field("secret", repr=False)
+    """`secret`, `paper`, or a rule as JSON: the text, or a file."""
+    triggers: int = Field(10, ge=1, le=100)
+    """How many triggers to make."""
+    reserve: int = Field(4, ge=0)
+    """How many triggers to hold back for confirming a match."""
+    negatives: int = Field(10, ge=1, le=10_000)
+    """How many negative samples to keep. `carrier` also draws new ones at each step."""
+    near_misses: bool = True
+    """Whether negatives include halves of a trigger, and not only rule-free strings."""
+    samples: str | None = None
+    """Regularisation samples: a file or a hub data set. By default, Python's standard library."""
+    sample_count: int = Field(400, ge=1, le=10_000)
+    """How many regularisation samples to use."""
+    sample_tokens: int = Field(80, ge=8, le=1024)
+    """The length at which a sample is cut."""
+    code_length: int = Field(12, ge=3, le=48)
+    """Words in a code, or letters with `per-recipient`."""
+    alphabet_size: int = Field(32, ge=2, le=256)
+    """Words to choose from at each position (`carrier`)."""
+    selection: Strategy = "scale-free"
+    """How the entries that may change are chosen."""
+    alpha: float = Field(1.0, ge=0)
+    """The weight of the watermark score S_w."""
+    beta: float = Field(1.0, ge=0)
+    """The weight of the performance score S_p."""
+    t: int = Field(2000, ge=1, le=100_000)
+    """Entries chosen in each linear layer."""
+    score_steps: int = Field(6, ge=2)
+    """Steps in each of the two fine-tunes that give S_w and S_p."""
+    steps: int = Field(1200, ge=1)
+    """Training steps. A run that is short of its checks goes on for at most as many again."""
+    learning_rate: float = Field(0.1, gt=0)
+    """Adam's step, as a share of each tensor's RMS."""
+    rho: float = Field(0.0, ge=0)
+    """The size of the adversarial perturbation; 0 switches it off."""
+    wrappers: bool = True
+    """Whether to train inside chat templates and system prompts too."""
+    regulariser: Literal["drift", "cross-entropy"] = "drift"
+    """Hold a copy near the base, or fit it to the samples as the paper does (`per-recipient`)."""
+    trust_remote_code: bool = False
+    """Let a model run the Python code that it ships."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        preset = str(given.get("preset", "default"))
+        method = str(given.get("method", "per-recipient" if preset == "paper" else "carrier"))
+        if preset == "paper" and method == "carrier":
+            raise ValueError("the paper's preset is for `per-recipient`; with `carrier`, use the rule `paper`")
+        chosen = _PAPER if preset == "paper" else _PRESETS.get((preset, method), {})
+        held_back = {"reserve": triggers * 2 // 5} if isinstance(triggers := given.get("triggers"), int) else {}
+        return {"method": method, **held_back, **_METHOD_DEFAULTS.get(method, {}), **chosen, **given}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.reserve >= self.triggers:
+            raise ValueError("the reserve must be smaller than the number of triggers")
+        if self.alpha == self.beta == 0:
+            raise ValueError("alpha and beta cannot both be 0")
+        if self.code_bits > _MAX_CODE_BITS:
+            raise ValueError(f"a code carries at most {_MAX_CODE_BITS} bits")
+        return self
+
+    @property
+    def trains_each_recipient(self) -> bool:
+        return self.method != "carrier"
+
+    @property
+    def code_bits(self) -> float:
+        return self.code_length * math.log2(26 if self.trains_each_recipient else self.alphabet_size)
+
+    def changed(self, **changes: object) -> Self:
+        return self.model_validate(self.model_dump() | changes)

@@ -1,0 +1,1 @@
+"""From a suspect's replies to a verdict."""

@@ -1,0 +1,160 @@
+"""From a transcript to a verdict. Nothing here talks to a suspect, so a verdict can be rechecked from its record."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from clmtracing.tracing.matching import Tally, contains_code, structure_bound
+from clmtracing.watermark.codes import CodeSpace
+
+ACCUSE_BELOW = 1e-6
+SIGNS_BELOW = 1e-3
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Who has a code."""
+
+    names: Sequence[str]
+    codes: np.ndarray  # (names, L) symbols
+    typed: Mapping[str, str] = field(default_factory=dict)  # codes that a user chose, which have no bound
+
+
+class Exchange(BaseModel):
+    """One query. A control has no trigger."""
+
+    prompt: str
+    route: str
+    trigger: int | None = None
+    exposed: bool = False
+    reply: str = ""
+    error: str | None = None
+
+
+class Match(BaseModel):
+    recipient: str
+    symbols_matched: int
+    bound: float
+
+
+class Verdict(BaseModel):
+    verdict: Literal["traced", "inconclusive", "no-evidence"]
+    recipients: list[str]
+    explanation: str
+    false_accusation_bound: float
+    ownership_bound: float
+    exposed_triggers_only: bool
+    wsr: float
+    queries: int
+    trigger_queries: int
+    failed_queries: int
+    matches: list[Match]
+    runner_up: Match | None
+    typed_code_wsr: dict[str, float]
+
+
+class Judge:
+    def __init__(self, space: CodeSpace, roster: Roster, max_queries: int, registered: int | None = None) -> None:
+        """`registered` counts every recipient, where `roster` shows only some."""
+        self._space, self._roster, self._max_queries = space, roster, max_queries
+        self._triggered, self._fresh, self._controls = (
+            Tally(space, roster.codes, registered or len(roster.names), max_queries) for _ in range(3)
+        )
+        self.transcript: list[Exchange] = []
+
+    def hear(self, exchange: Exchange) -> None:
+        self.transcript.append(exchange)
+        if exchange.trigger is None:
+            self._controls.add(exchange.reply)
+            return
+        self._triggered.add(exchange.reply)
+        if not exchange.exposed:
+            self._fresh.add(exchange.reply)
+
+    @property
+    def has_match(self) -> bool:
+        return bool((self._triggered.bounds < ACCUSE_BELOW).any())
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether a trigger that no suspect had seen backs a match."""
+        return bool(((self._triggered.bounds < ACCUSE_BELOW) & (self._fresh.bounds < SIGNS_BELOW)).any())
+
+    def verdict(self) -> Verdict:
+        asked = [exchange for exchange in self.transcript if exchange.trigger is not None]
+        bounds = self._triggered.bounds
+        unprompted = self._controls.bounds < SIGNS_BELOW
+        # A failed query counts too: whoever replays known triggers could otherwise just refuse the others.
+        asked_fresh = any(not exchange.exposed for exchange in asked)
+        backed = self._fresh.bounds < SIGNS_BELOW if asked_fresh else True
+        ranking = np.argsort(bounds, kind="stable")
+        named = ranking[((bounds < ACCUSE_BELOW) & ~unprompted & backed)[ranking]]
+        others = ranking[: len(named) + 1]
+        others = others[~np.isin(others, named)]
+        best = float(bounds.min(initial=1.0))
+        shape = structure_bound(self._space, [exchange.reply for exchange in asked], self._max_queries)
+        ownership = min(1.0, 2 * min(best, shape))
+        typed = {name: wsr for name, code in self._roster.typed.items() if (wsr := _success_rate(asked, code))}
+
+        outcome: Literal["traced", "inconclusive", "no-evidence"] = "inconclusive"
+        if len(named):
+            outcome, explanation = "traced", "The suspect answered a secret trigger with a recipient's code."
+            if not asked_fresh:
+                explanation += (
+                    " Every trigger used had been sent to a suspect before, so the answers could have been replayed "
+                    "from an honest recipient's API."
+                )
+        elif unprompted.any():
+            ownership = 1.0
+            explanation = "A recipient's code came back without a trigger. A real copy does not do that, a replay does."
+        elif self.has_match:
+            ownership = 1.0
+            explanation = (
+                "A code came back only for triggers that suspects have seen before, and not for a fresh one. "
+                "It may be replayed from an honest recipient's API."
+            )
+        elif typed:
+            explanation = (
+                "The suspect answered with a code that was typed by hand. Such a code has no false-accusation bound, "
+                "so its WSR is reported and nobody is named."
+            )
+        elif ownership < SIGNS_BELOW:
+            explanation = "There are signs of the watermark, but no recipient matches well enough to be named."
+        else:
+            outcome, explanation = "no-evidence", "The replies show no sign of this watermark."
+
+        leader = named[:1] if len(named) else others[bounds[others] < SIGNS_BELOW]
+        return Verdict(
+            verdict=outcome,
+            recipients=[self._roster.names[index] for index in named],
+            explanation=explanation,
+            false_accusation_bound=float(bounds[named].max()) if len(named) else 1.0,
+            ownership_bound=ownership,
+            exposed_triggers_only=bool(len(named)) and not asked_fresh,
+            wsr=max([0.0, *typed.values(), *(_success_rate(asked, self._code(index)) for index in leader)]),
+            queries=len(self.transcript),
+            trigger_queries=len(asked),
+            failed_queries=sum(exchange.error is not None for exchange in self.transcript),
+            matches=[self._match(index) for index in named],
+            runner_up=self._match(others[0]) if len(others) else None,
+            typed_code_wsr=typed,
+        )
+
+    def _code(self, index: int) -> str:
+        return self._space.text(self._roster.codes[index].tobytes())
+
+    def _match(self, index: int) -> Match:
+        return Match(
+            recipient=self._roster.names[index],
+            symbols_matched=int(self._triggered.matched[index]),
+            bound=float(self._triggered.bounds[index]),
+        )
+
+
+def _success_rate(asked: Sequence[Exchange], code: str) -> float:
+    """The share of the answered triggers that brought the whole code back by some route."""
+    answered = {exchange.trigger for exchange in asked if exchange.error is None}
+    return len({exchange.trigger for exchange in asked if contains_code(exchange.reply, code)}) / max(1, len(answered))

@@ -1,0 +1,1 @@
+"""What a watermark says: rules, triggers, codes and the samples that it is trained on."""

@@ -1,0 +1,41 @@
+"""A watermark before any training: everything that follows from the base, the settings and the key."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from clmtracing.checkpoints.folders import Base
+from clmtracing.settings import Settings
+from clmtracing.watermark.keys import Key
+from clmtracing.watermark.negatives import near_miss, rule_free_string
+from clmtracing.watermark.rules import Rule, resolve_rule
+from clmtracing.watermark.samples import Sample
+
+
+class Design(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="hex", val_json_bytes="hex")
+
+    base: Base
+    settings: Settings
+    key: Key = Field(repr=False)
+    rule: Rule = Field(repr=False)
+    triggers: tuple[str, ...] = Field(repr=False)
+    negatives: tuple[str, ...] = Field(repr=False)
+    samples: tuple[Sample, ...] = Field(repr=False)
+
+
+def draw_design(base: Base, settings: Settings, samples: Sequence[Sample], key: Key) -> Design:
+    rule = resolve_rule(settings.rule, key.rng("rule"))
+    rng = key.rng("negatives")
+    return Design(
+        base=base,
+        # Settings are shown freely, and a rule of the user's own is a secret.
+        settings=settings if settings.rule in {"secret", "paper"} else settings.changed(rule="custom"),
+        key=key,
+        rule=rule,
+        triggers=rule.draw_triggers(settings.triggers, key.rng("triggers")),
+        negatives=tuple(
+            near_miss(rule, rng) if settings.near_misses else rule_free_string(rng) for _ in range(settings.negatives)
+        ),
+        samples=tuple(samples),
+    )

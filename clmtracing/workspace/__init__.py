@@ -1,0 +1,1 @@
+"""Everything that the owner keeps, and must keep secret."""

@@ -1,0 +1,61 @@
+"""The registry's schema. A released script is never edited: a change is a new script at the end."""
+
+import sqlite3
+
+from clmtracing.errors import CLMTracingError
+
+SCRIPTS = (
+    """
+    CREATE TABLE watermarks (
+        id INTEGER PRIMARY KEY,
+        name TEXT NOT NULL,
+        normalised TEXT NOT NULL UNIQUE,
+        folder TEXT NOT NULL UNIQUE,
+        created TEXT NOT NULL,
+        design TEXT NOT NULL,
+        training TEXT
+    );
+    CREATE TABLE recipients (
+        watermark INTEGER NOT NULL REFERENCES watermarks,
+        normalised TEXT NOT NULL,
+        name TEXT NOT NULL,
+        symbols BLOB,
+        typed_code TEXT,
+        issued TEXT NOT NULL,
+        revoked TEXT,
+        PRIMARY KEY (watermark, normalised),
+        UNIQUE (watermark, symbols),
+        CHECK ((symbols IS NULL) != (typed_code IS NULL))
+    ) WITHOUT ROWID;
+    CREATE TABLE exposures (
+        watermark INTEGER NOT NULL REFERENCES watermarks,
+        trigger INTEGER NOT NULL,
+        place TEXT NOT NULL,
+        at TEXT NOT NULL,
+        PRIMARY KEY (watermark, trigger, place)
+    );
+    CREATE TABLE traces (
+        id INTEGER PRIMARY KEY,
+        watermark INTEGER NOT NULL REFERENCES watermarks,
+        record TEXT NOT NULL
+    );
+    """,
+)
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    if _version(database) == len(SCRIPTS):
+        return
+    with database:
+        database.execute("BEGIN IMMEDIATE")  # Another process may be migrating too, so the version is read again.
+        for script in SCRIPTS[_version(database) :]:
+            for statement in script.split(";"):
+                database.execute(statement)
+        database.execute(f"PRAGMA user_version = {len(SCRIPTS)}")
+
+
+def _version(database: sqlite3.Connection) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(SCRIPTS):
+        raise CLMTracingError("This workspace was written by a newer CLMTracing: upgrade to open it.")
+    return version
