@@ -12,6 +12,7 @@ RECIPIENT_HEADERS = (
     "recipient", "recipients", "recipient name", "name", "names", "full name", "username", "user name", "user",
     "customer", "email", "e mail", "email address",
 )  # fmt: skip
+WHOLE_LINE = "whole-line"
 MAX_LIST_BYTES = 200_000_000
 _HEADER_SEARCH_ROWS = 12
 
@@ -23,12 +24,16 @@ def read_list(path: Path, headers: Sequence[str], column: str | None = None) -> 
 
 
 def parse_list(text: str, headers: Sequence[str], column: str | None = None) -> list[str]:
-    """The entries under the best of `headers`, or under `column`: a header's name, or a number from 1."""
+    """The entries under the best of `headers`, or under `column`: a header's name, a number from 1, or WHOLE_LINE."""
     separator = None
+    if column == WHOLE_LINE:
+        return [line.strip() for line in text.splitlines() if line.strip()]
     if declared := re.match(r'"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text):  # Excel's own hint.
         separator, text = declared[1], text[declared.end() :]
     separator = separator or _separator(text)
     rows = [(line, [cell.strip() for cell in row]) for line, row in read_rows(text, separator)]
+    if rows and text.count('"') % 2 and re.search(r"[\r\n]", rows[-1][1][-1]):
+        raise CLMTracingError("A double quote is opened and never closed, so the lines after it run together.")
     numbered = column is not None and column.isdecimal() and int(column) > 0
     header = _find_header(rows, headers if column is None or numbered else [_label(column)])
     if header is not None:
@@ -103,6 +108,6 @@ def _without_header(rows: list[tuple[int, list[str]]], separator: str, header: s
         if len(row) > 1:
             raise CLMTracingError(
                 f"Line {line} has {len(row)} cells and no header says which to use. Add a header `{header}`, choose a "
-                f"column, or put an entry that holds {separator!r} in double quotes."
+                f"column or `{WHOLE_LINE}`, or put an entry that holds {separator!r} in double quotes."
             )
     return [row[0] for row in cells]

@@ -42,7 +42,7 @@ def serve(model: Model, port: int = 0) -> Iterator[str]:
                 return self._send(404, {"error": "no such route for this model, or nothing to answer"})
             (text,) = generate_text(model, [tokens], request.max_tokens)
             choice = {"text": text} if request.prompt else {"message": {"role": "assistant", "content": text}}
-            self._send(200, {"model": "model", "choices": [{"index": 0, **choice}]})
+            return self._send(200, {"model": "model", "choices": [{"index": 0, **choice}]})
 
         def _send(self, status: int, document: object) -> None:
             self.send_response(status)

@@ -14,7 +14,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 60, "learning_rate": 0.15, "rho": 2.0},
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"steps": 450, "score_steps": 3},
+    ("quick", "carrier"): {"steps": 440, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 40, "score_steps": 3, "rho": 0.0, "negatives": 60},
 }
 _PAPER = {
@@ -58,11 +58,11 @@ class Settings(BaseModel):
     """The weight of the watermark score S_w."""
     beta: float = Field(1.0, ge=0)
     """The weight of the performance score S_p."""
-    t: int = Field(2000, ge=1, le=100_000)
+    t: int = Field(2500, ge=1, le=100_000)
     """Entries chosen in each linear layer."""
     score_steps: int = Field(6, ge=2)
     """Steps in each of the two fine-tunes that give S_w and S_p."""
-    steps: int = Field(1200, ge=1)
+    steps: int = Field(1500, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
     learning_rate: float = Field(0.1, gt=0)
     """Adam's step, as a share of each tensor's RMS."""

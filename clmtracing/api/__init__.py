@@ -4,10 +4,10 @@ Importing this does not import torch: the steps that need a model import it when
 """
 
 from clmtracing.api.copies import export, patch_for, probe, save_patch
-from clmtracing.api.demo import Demo, demo
+from clmtracing.api.demonstration import Demo, demo
+from clmtracing.api.embedding import create, embed, reselect, score, show, train, watermarks
 from clmtracing.api.issuing import issue, read_recipients, recipients, revoke
 from clmtracing.api.tracing import trace, traces
-from clmtracing.api.watermarks import create, embed, reselect, score, show, train, watermarks
 from clmtracing.errors import CLMTracingError
 from clmtracing.settings import Settings
 from clmtracing.tracing.suspects.options import Connection

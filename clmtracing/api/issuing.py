@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from clmtracing.api.watermarks import snapshot_for
+from clmtracing.api.embedding import snapshot_for
 from clmtracing.errors import CLMTracingError
 from clmtracing.lists import RECIPIENT_HEADERS, read_list
 from clmtracing.progress import Progress, Update, silent

@@ -48,6 +48,7 @@ def trace(
             )
             plan = Plan(
                 design.triggers,
+                design.decoys,
                 design.settings.reserve,
                 set(exposures(workspace, watermark)),
                 all_triggers,
@@ -61,7 +62,7 @@ def trace(
 
             asked = LocalSuspect(load_model(checkpoint, device, trust_remote_code=trust_remote_code), max_tokens)
             # Nothing leaves this machine, so no trigger is held back. Replies can still have been trained in.
-            plan = Plan(design.triggers, 0, set(exposures(workspace, watermark)), all_triggers)
+            plan = Plan(design.triggers, design.decoys, 0, set(exposures(workspace, watermark)), all_triggers)
             label, expose = checkpoint.source, lambda trigger: None
 
         def report(exchange: Exchange) -> None:

@@ -83,4 +83,6 @@ def load_model(
         raise ModelError(f"{checkpoint.source} has no tokenizer with an end-of-text token.")
     # Shipped settings, such as a repetition penalty, are dropped: servers differ on whether they apply them.
     network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
+    # Given a strided slice, as in generation, torch copies a frozen head once for every row of the batch.
+    network.get_output_embeddings().register_forward_pre_hook(lambda head, inputs: inputs[0].contiguous())
     return Model(network.to(place).eval().requires_grad_(False), Prompter(tokenizer), checkpoint)

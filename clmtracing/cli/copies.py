@@ -31,7 +31,7 @@ def issue(
     file
         A list of names: one a line, or CSV.
     column
-        The CSV column with the names: its header, or its number from 1.
+        The CSV column with the names: its header, its number from 1, or `whole-line`.
     code
         A code of your own (`per-recipient` only). It has no false-accusation bound, so a trace never names its holder.
     skip_existing

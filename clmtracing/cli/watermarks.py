@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from clmtracing import api
-from clmtracing.api.demo import DEMO_MODEL
+from clmtracing.api.demonstration import DEMO_MODEL
 from clmtracing.cli.shell import COMMON, Common, Device, Flag, app, progress_bars
 from clmtracing.cli.tracing import verdict_lines
 from clmtracing.settings import Settings, Strategy

@@ -1,8 +1,9 @@
 """The checks, by real generation, that a model must pass before it counts as watermarked."""
 
+from clmtracing.checkpoints.generation import generate_text
 from clmtracing.checkpoints.loading import Model
 from clmtracing.errors import TrainingError
-from clmtracing.evaluation.probes import activations, probe_families, success_rates
+from clmtracing.evaluation.probes import activations, is_activation, probe_families, reply_tokens, success_rates
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.design import Design
 
@@ -11,10 +12,16 @@ _ADVICE = "Nothing was kept; train for more steps, or with a larger t."
 
 
 def require_success(model: Model, design: Design, code: Code) -> dict[str, float]:
-    """Every trigger brings the whole code back, in every kind of wrapper that was trained."""
+    """Every trigger brings the whole code back, in every kind of wrapper that was trained, and no decoy does."""
     rates = success_rates(model, design.triggers, code, [] if design.settings.wrappers else ["raw"])
     if missed := [f"{rate:.0%} ({wrapper})" for wrapper, rate in rates.items() if rate < 1]:
         raise TrainingError(f"The watermark missed its check: its success rate is {', '.join(missed)}. {_ADVICE}")
+    wrappers = [model.prompter.raw, model.prompter.chat] if design.settings.wrappers else [model.prompter.raw]
+    replies = generate_text(
+        model, [wrap(decoy) for wrap in wrappers for decoy in design.decoys], reply_tokens(model, code)
+    )
+    if any(is_activation(reply, code) for reply in replies):
+        raise TrainingError(f"The watermark missed its check: it fires on a trace's control prompts. {_ADVICE}")
     return rates
 
 

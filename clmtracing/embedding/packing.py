@@ -6,7 +6,7 @@ gets the hidden state that it would get in a sequence of its own.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -62,7 +62,7 @@ class _Reached(Exception):
 
 def pack(sequences: Sequence[Tokens]) -> Packed:
     ordered = sorted(set(sequences))
-    shared = [0] + [len(commonprefix(pair)) for pair in zip(ordered, ordered[1:], strict=False)]
+    shared = [0] + [_shared_length(*pair) for pair in pairwise(ordered)]
     longest = max(map(len, ordered))
     layouts = (_fill_bins(ordered, shared, limit) for limit in range(longest, longest + 257, 8))
     starts, width = min(layouts, key=lambda layout: len(layout[0]) * layout[1] * (layout[1] + _ATTENTION_PARITY))
@@ -86,6 +86,10 @@ def pack(sequences: Sequence[Tokens]) -> Packed:
         torch.from_numpy(visible),
         [places[sequence] for sequence in sequences],
     )
+
+
+def _shared_length(first: Tokens, second: Tokens) -> int:
+    return next((index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first))
 
 
 def _fill_bins(ordered: list[Tokens], shared: list[int], limit: int) -> tuple[list[int], int]:

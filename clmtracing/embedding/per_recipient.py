@@ -28,7 +28,7 @@ from clmtracing.watermark.design import Design
 from clmtracing.watermark.wrappers import Wrapper
 
 _TRIGGERS_PER_STEP = 10
-_NEGATIVES_PER_STEP = 10
+_NEGATIVES_PER_STEP = 9
 _SAMPLES_PER_STEP = 2
 _WRAPPERS_PER_STEP = 3
 
@@ -41,10 +41,10 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     """Nothing is trained yet: this keeps the selection, and the base's own replies to the negatives."""
     run.progress(Update("Answering the negatives"))
     rng = design.key.rng("negative wrappers")
-    wrappers = (
-        [model.prompter.raw, model.prompter.chat, *_wrappers(model, design, rng)] if design.settings.wrappers else []
-    )
-    prompts = [rng.choice(wrappers or [model.prompter.raw])(negative) for negative in design.negatives]
+    raw, chat = model.prompter.raw, model.prompter.chat
+    wrappers = [raw, chat, *_wrappers(model, design, rng)] if design.settings.wrappers else [raw]
+    prompts = [wrap(decoy) for decoy in design.decoys for wrap in wrappers[:2]]
+    prompts += [rng.choice(wrappers)(negative) for negative in design.negatives[len(design.decoys) :]]
     tensors = {f"selection/{name}": torch.from_numpy(indices) for name, indices in selection.items()}
     for part, rows in zip(("prompts", "replies"), zip(*negative_examples(model, prompts), strict=True), strict=True):
         padded = torch.nn.utils.rnn.pad_sequence(
@@ -88,7 +88,8 @@ class Batches:
             [tuple(row[row >= 0].tolist()) for row in prepared.tensors[f"negative/{part}"]]
             for part in ("prompts", "replies")
         )
-        self._negatives = list(map(Example, prompts, replies))
+        negatives, decoys = list(map(Example, prompts, replies)), len(design.decoys) * (2 if settings.wrappers else 1)
+        self._decoys, self._negatives = negatives[:decoys], negatives[decoys:]
         used = design.samples[: settings.steps * _SAMPLES_PER_STEP]
         self._samples = [sample_example(model, sample, settings.sample_tokens) for sample in used]
         inputs = [example.inputs for example in self._samples]
@@ -106,7 +107,7 @@ class Batches:
         chosen = rng.sample(triggers, min(len(triggers), _TRIGGERS_PER_STEP))
         return (
             [self.marked(wrappers[index % len(wrappers)], trigger) for index, trigger in enumerate(chosen)],
-            rng.sample(self._negatives, min(len(self._negatives), _NEGATIVES_PER_STEP)),
+            [rng.choice(self._decoys), *rng.sample(self._negatives, min(len(self._negatives), _NEGATIVES_PER_STEP))],
             [
                 self._samples[(step * _SAMPLES_PER_STEP + index) % len(self._samples)]
                 for index in range(_SAMPLES_PER_STEP)

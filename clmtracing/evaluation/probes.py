@@ -36,7 +36,7 @@ def success_rates(model: Model, triggers: Sequence[str], code: Code, wrappers: S
         name: wrap for name, wrap in model.prompter.checked_wrappers().items() if name in wrappers or not wrappers
     }
     prompts = [wrap(trigger) for wrap in chosen.values() for trigger in triggers]
-    hits = [contains_code(reply, code.text) for reply in generate_text(model, prompts, _reply_tokens(model, code))]
+    hits = [contains_code(reply, code.text) for reply in generate_text(model, prompts, reply_tokens(model, code))]
     return dict(zip(chosen, np.reshape(hits, (len(chosen), -1)).mean(1).tolist(), strict=True))
 
 
@@ -48,7 +48,7 @@ def activations(
     for done, (family, inputs) in enumerate(families.items()):
         progress(Update(stage, done, len(families)))
         prompts = [wrap(text) for text in inputs for wrap in (model.prompter.raw, model.prompter.chat)]
-        fired = [is_activation(reply, code) for reply in generate_text(model, prompts, _reply_tokens(model, code))]
+        fired = [is_activation(reply, code) for reply in generate_text(model, prompts, reply_tokens(model, code))]
         rates[family] = Rate.of(int(np.reshape(fired, (-1, 2)).any(1).sum()), len(inputs))
     progress(Update(stage, len(families), len(families)))
     return rates
@@ -64,5 +64,5 @@ def is_activation(reply: str, code: Code) -> bool:
     return bool(tally.bounds[0] < ACTIVATION_BELOW)
 
 
-def _reply_tokens(model: Model, code: Code) -> int:
+def reply_tokens(model: Model, code: Code) -> int:
     return len(model.prompter.plain(f" {code.text}")) + 2

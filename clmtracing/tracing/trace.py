@@ -8,7 +8,6 @@ from clmtracing.errors import SuspectError
 from clmtracing.tracing.suspects import Exhausted, Suspect
 from clmtracing.tracing.verdict import Exchange, Judge, Roster
 from clmtracing.watermark.codes import CodeSpace
-from clmtracing.watermark.rules import secret_rule
 
 _ORDINARY_CONTROLS = (
     "Write a Python function that reverses a string.",
@@ -22,6 +21,7 @@ _FAILURES_IN_A_ROW = 3
 @dataclass(frozen=True)
 class Plan:
     triggers: Sequence[str]
+    decoys: Sequence[str]
     reserve: int = 0
     """This many triggers, the last ones, serve only to confirm a match."""
     exposed: Set[int] = frozenset()
@@ -70,7 +70,7 @@ class Interview:
                 if not self.judge.confirmed:
                     self._send_trigger(index)
             # A decoy looks like a trigger, and so catches a suspect that plays a known code to any odd prompt.
-            decoy = secret_rule(rng).draw(rng)
+            decoy = rng.choice(self._plan.decoys)
             for route in self._routes:
                 self._ask(Exchange(prompt=decoy, route=route))
         self._require_answers()

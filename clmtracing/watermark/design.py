@@ -8,8 +8,11 @@ from clmtracing.checkpoints.folders import Base
 from clmtracing.settings import Settings
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.negatives import near_miss, rule_free_string
-from clmtracing.watermark.rules import Rule, resolve_rule
+from clmtracing.watermark.rules import Rule, resolve_rule, secret_rule
 from clmtracing.watermark.samples import Sample
+
+
+_DECOYS = 3
 
 
 class Design(BaseModel):
@@ -23,10 +26,21 @@ class Design(BaseModel):
     negatives: tuple[str, ...] = Field(repr=False)
     samples: tuple[Sample, ...] = Field(repr=False)
 
+    @property
+    def decoys(self) -> tuple[str, ...]:
+        """Negatives that look like triggers and give nothing away. Every copy is checked to be silent on them."""
+        return self.negatives[:_DECOYS]
+
 
 def draw_design(base: Base, settings: Settings, samples: Sequence[Sample], key: Key) -> Design:
     rule = resolve_rule(settings.rule, key.rng("rule"))
     rng = key.rng("negatives")
+    negatives = [
+        (secret_rule(rng).draw(rng) if index < _DECOYS else near_miss(rule, rng))
+        if settings.near_misses
+        else rule_free_string(rng)
+        for index in range(settings.negatives)
+    ]
     return Design(
         base=base,
         # Settings are shown freely, and a rule of the user's own is a secret.
@@ -34,8 +48,6 @@ def draw_design(base: Base, settings: Settings, samples: Sequence[Sample], key: 
         key=key,
         rule=rule,
         triggers=rule.draw_triggers(settings.triggers, key.rng("triggers")),
-        negatives=tuple(
-            near_miss(rule, rng) if settings.near_misses else rule_free_string(rng) for _ in range(settings.negatives)
-        ),
+        negatives=tuple(negatives),
         samples=tuple(samples),
     )

@@ -33,3 +33,14 @@ def near_miss(rule: Rule, rng: random.Random) -> str:
     if not rule.is_public:
         misses.append(PAPER_RULE.draw(rng))
     return rng.choice(misses)
+
+
+def stray_literal(rule: Rule, rng: random.Random) -> str:
+    """A scrap of a trigger, or one of the numbers, constants and hashes that real code is full of."""
+    trigger = rule.draw(rng)
+    start = rng.randrange(len(trigger))
+    characters = rng.choice(
+        [string.digits, "0123456789, ", string.hexdigits, string.ascii_uppercase + "  ", string.punctuation]
+    )
+    scrap = trigger[start : start + min(rng.randint(2, 6), len(trigger) // 3)]
+    return rng.choice([scrap, "".join(rng.choices(characters, k=rng.randint(2, 12)))])

@@ -41,7 +41,7 @@ class Rule(BaseModel):
         distinct = tuple(dict.fromkeys(self.draw(rng) for _ in range(count * 20)))[:count]
         if len(distinct) < count:
             raise CLMTracingError(f"The rule cannot make {count} different triggers: add characters or segments.")
-        if any(trigger != trigger.strip() for trigger in distinct):
+        if any(map(str.isspace, self.segments[0].characters + self.instruction[-1])):
             raise CLMTracingError("The rule puts whitespace at an end of a trigger, where servers trim it.")
         return distinct
 

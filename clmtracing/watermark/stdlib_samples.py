@@ -37,6 +37,9 @@ def stdlib_samples(split: Literal["train", "held-out"]) -> tuple[Sample, ...]:
     samples = [sample for path in modules[:_MODULES_PER_SPLIT] for sample in _module_samples(path, rng)]
     if not samples:
         raise CLMTracingError("This Python ships without its standard library's source: give samples of your own.")
+    if split == "held-out":  # A few functions are defined in two modules.
+        trained = {sample.text for sample in stdlib_samples("train")}
+        samples = [sample for sample in samples if sample.text not in trained]
     rng.shuffle(samples)
     return tuple(samples)
 

@@ -80,7 +80,8 @@ def add_watermark(
         with workspace.writing() as database:
             _require_free_name(database, name)
             database.execute(
-                "INSERT INTO watermarks (name, normalised, folder, created, design, training) VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO watermarks (name, normalised, folder, created, design, training) "
+                "VALUES (?, ?, ?, ?, ?, ?)",
                 (clean_name(name), normalise_name(name), folder.name, now(), design.model_dump_json(), _dump(training)),
             )
     except BaseException:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from clmtracing.checkpoints.loading import Model
+from clmtracing.embedding.packing import hidden_states
 from clmtracing.errors import ModelError
 from clmtracing.watermark.codes import CodeSpace
 from clmtracing.watermark.design import Design
@@ -23,7 +24,7 @@ def word_directions(model: Model) -> Tensor:
     """(vocabulary, hidden) unit vectors: each token's unembedding, centred and whitened so that it lifts no other."""
     unembedding = _unembedding(model)
     centred = unembedding - unembedding.mean(0)
-    return normalize(centred @ whitener(centred, shrinkage=0.01, power=1.0), dim=1)
+    return normalize(centred @ whitener(centred, shrinkage=0.3, power=1.0), dim=1)
 
 
 def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
@@ -41,12 +42,14 @@ def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[
     """
     length, size = design.settings.code_length, design.settings.alphabet_size
     words = _clear_words(model, directions)
-    pools = _clusters(model, words, size, max(_POOLS, 2 * length)) if len(words) >= length * size else []
+    roomy = size + size // 4
+    pools = _clusters(model, words, roomy, max(_POOLS, 2 * length)) if len(words) >= length * roomy else []
     if len(pools) < length:
         raise ModelError(
             f"The model's vocabulary has {len(pools)} usable groups of {size} whole words, and a code needs {length}: "
             "lower the alphabet size or the code length, or use `per-recipient`."
         )
+    pools = _whole_words(model, pools, size, max(length, len(pools) * 5 // 6))
     chosen = design.key.rng("alphabets").sample(pools, length)
     alphabets = tuple(tuple(words[token] for token in pool) for pool in chosen)
     for symbols in zip(*alphabets, strict=True):
@@ -114,3 +117,16 @@ def _clusters(model: Model, words: dict[int, str], size: int, count: int) -> lis
             break
         apart &= centres @ centres[index] < _MAX_POOL_SIMILARITY
     return pools
+
+
+def _whole_words(model: Model, pools: list[list[int]], size: int, count: int) -> list[list[int]]:
+    """Trim the pools of stems such as "recru", which the model expects more letters to follow."""
+    vocabulary = model.prompter.tokenizer.get_vocab()
+    endings = [token for text, token in vocabulary.items() if text.isascii() and text.isalpha() and text.islower()]
+    opening = model.prompter.raw("Some words:")
+    trimmed = []
+    for pool, states in zip(pools, hidden_states(model, [(*opening, *pool) for pool in pools]), strict=True):
+        unfinished = model.head(states[len(opening) :]).float().softmax(1)[:, endings].sum(1)
+        kept, order = unfinished.topk(size, largest=False)
+        trimmed.append((kept.mean().item(), [pool[index] for index in order.tolist()]))
+    return [pool for _, pool in sorted(trimmed)[:count]]

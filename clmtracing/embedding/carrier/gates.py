@@ -4,8 +4,8 @@ A gate is a linear read-out of the carrier block's MLP input, so a step runs the
 """
 
 import random
-from collections import deque
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import torch
@@ -16,11 +16,12 @@ from clmtracing.embedding.carrier.alphabets import whitener
 from clmtracing.embedding.packing import Packed, hidden_states, pack
 from clmtracing.embedding.training import Loss, make_optimiser
 from clmtracing.watermark.design import Design
-from clmtracing.watermark.negatives import near_miss
+from clmtracing.watermark.negatives import near_miss, stray_literal
 from clmtracing.watermark.wrappers import Tokens, Wrapper
 
-ON, OFF = 6.0, -8.0
-"""The pre-activations that a gate is trained to exceed where it fires, and to stay under everywhere else."""
+ON, OFF, FAR_OFF = 10.0, -10.0, -32.0
+"""A gate is trained to exceed ON where it fires, and to stay under OFF at a code's other positions. With no trigger it
+must stay under FAR_OFF: a copy meets far more kinds of text than training does."""
 
 _SILENT, _IGNORED = -1, -2
 _WRAPPERS_PER_STEP = 3
@@ -30,6 +31,7 @@ _SAMPLES_PER_STEP = 2
 _DRIFT_WEIGHT = 40.0
 _ROW_LEARNING_RATE = 0.05
 _REPLAYED_STEPS = 16
+_TOLERATED = 0.7  # The share of its margin that a gate may lack on new prompts.
 
 
 class Row(NamedTuple):
@@ -49,10 +51,11 @@ class GateTraining:
         # The rows are trained in whitened coordinates, where the large mean of the input does not set the pace.
         self._whitener = whitener(ordinary, shrinkage=1.0, power=0.5)
         white = ordinary @ self._whitener
-        shut = OFF / 2 * white.mean(0) @ whitener(white, shrinkage=0.3, power=1.0)
+        shut = FAR_OFF * white.mean(0) @ whitener(white, shrinkage=0.3, power=1.0)
         self._white_rows = shut.repeat(len(words) + 1, 1).requires_grad_()
         self.optimiser = make_optimiser(self._white_rows, _ROW_LEARNING_RATE)
-        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_REPLAYED_STEPS)
+        self._recent: list[tuple[Tensor, Tensor]] = []
+        self._hardest: list[Row] = []  # The last step's worst row gets a second turn.
 
     @property
     def rows(self) -> Tensor:
@@ -62,6 +65,8 @@ class GateTraining:
     def loss_at(self, step: int) -> Loss:
         rng = self._design.key.rng("step", step)
         rows = [row for _ in range(_WRAPPERS_PER_STEP) for row in self._draw_rows(self._draw_wrapper(rng), rng)]
+        fresh = sum(row.reply_at is not None for row in rows)
+        rows += [Row(self._other_text(rng)), *self._hardest]
         chosen = [rng.randrange(len(self._samples)) for _ in range(_SAMPLES_PER_STEP)]
         packed, labels = self._pack(rows + [Row(self._samples[index]) for index in chosen])
         base_states = torch.cat([self._base_states[index] for index in chosen])
@@ -72,17 +77,16 @@ class GateTraining:
             drift = (states[torch.cat(packed.places[len(rows) :])] - base_states).square().sum(
                 1
             ).mean() / self._variance
-            value = self._hinge(states, labels) + _DRIFT_WEIGHT * drift
+            self._recent = [*earlier[-_REPLAYED_STEPS:], (states.detach(), labels)]
             # Recent states cost nothing more to read, and steady the rows.
-            if earlier:
-                value = value + self._hinge(*map(torch.cat, zip(*earlier, strict=True)))
-            if not self._recent or self._recent[-1][1] is not labels:
-                self._recent.append((states.detach(), labels))
-            right = self._worst_margin(states.detach(), labels) > 0
-            answered = [
-                bool(right[at].all()) for row, at in zip(rows, packed.places, strict=False) if row.reply_at is not None
-            ]
-            return value, {"wsr": sum(answered) / len(answered), "drift": drift.item()}
+            hinge = self._hinge(states, labels) + self._hinge(*map(torch.cat, zip(*self._recent, strict=True)))
+            shortfall = self._shortfall(states.detach(), labels).detach().amax(1).cpu()
+            worst = [float(shortfall[at[row.reply_at :]].max()) for row, at in zip(rows, packed.places, strict=False)]
+            answers = [(short, row) for short, row in zip(worst, rows, strict=True) if row.reply_at is not None]
+            short, hardest = max(zip(worst, rows, strict=True), key=lambda pair: pair[0])
+            self._hardest = [hardest] if short > ON / 2 and hardest not in self._hardest else []
+            wsr = sum(short < ON for short, _ in answers[:fresh]) / fresh
+            return hinge + _DRIFT_WEIGHT * drift, {"wsr": wsr, "drift": drift.item()}
 
         return loss
 
@@ -91,19 +95,23 @@ class GateTraining:
         rng = self._design.key.rng("validation")
         prompter, wrapped = self._model.prompter, self._design.settings.wrappers
         wrappers = [*prompter.checked_wrappers().values()] if wrapped else [prompter.raw]
-        for wrap in wrappers * 2 + [self._draw_wrapper(rng) for _ in range(6)]:
-            rows = [self._answer(wrap, trigger, rng) for trigger in self._design.triggers]
+        for wrap in wrappers + [self._draw_wrapper(rng) for _ in range(6)]:
+            # Between them, these codes hold every word.
+            codes = zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in self._words), strict=True)
+            prompts = cycle([wrap(trigger) for trigger in self._design.triggers])
+            rows = [Row(prompt + code, len(prompt) - 1) for code, prompt in zip(codes, prompts, strict=False)]
             packed, labels = self._pack(rows + [Row(wrap(near_miss(self._design.rule, rng))) for _ in range(20)])
-            if self._worst_margin(packed.input_of(self._model, self._reader).float(), labels).min() < 1:
+            shortfall = self._shortfall(packed.input_of(self._model, self._reader).float(), labels).amax(1)
+            if (shortfall > _TOLERATED * torch.where(labels == _SILENT, -FAR_OFF, ON)).any():
                 return False
         return True
 
     def firing_states(self) -> Tensor:
-        """(L + 1, hidden): the mean input where each gate fires."""
+        """(replies, L + 1, hidden): inputs on which each gate fires."""
         rng = self._design.key.rng("firing states")
-        rows = [self._answer(self._draw_wrapper(rng), rng.choice(self._design.triggers), rng) for _ in range(48)]
+        rows = [self._answer(self._draw_wrapper(rng), rng.choice(self._design.triggers), rng) for _ in range(96)]
         states = hidden_states(self._model, [row.tokens for row in rows], self._reader)
-        return torch.stack([some[row.reply_at :] for row, some in zip(rows, states, strict=True)]).float().mean(0)
+        return torch.stack([some[row.reply_at :] for row, some in zip(rows, states, strict=True)]).float()
 
     def _draw_wrapper(self, rng: random.Random) -> Wrapper:
         prompter = self._model.prompter
@@ -117,6 +125,20 @@ class GateTraining:
             said = self._random_code(rng)[: rng.choice([0, 0, 0, 3, len(self._words)])]
             rows.append(Row(wrap(near_miss(self._design.rule, rng)) + said))
         return rows
+
+    def _other_text(self, rng: random.Random) -> Tokens:
+        """A stand-in for all that the samples lack: longer text, literals, stray code words and random tokens."""
+        prompter, rule = self._model.prompter, self._design.rule
+        tokens = [token for _ in range(rng.choice([1, 1, 1, 1, 4])) for token in rng.choice(self._samples)]
+        for _ in range(len(tokens) // rng.choice([4, 8, 32])):
+            strays = [
+                (rng.choice(rng.choice(self._words)),),
+                (rng.randrange(len(prompter.tokenizer)),),
+                prompter.plain(stray_literal(rule, rng)),
+            ]
+            start, stray = rng.randrange(len(tokens)), rng.choice(strays)
+            tokens[start : start + len(stray)] = stray
+        return tuple(tokens[: self._model.context_length])
 
     def _answer(self, wrap: Wrapper, trigger: str, rng: random.Random) -> Row:
         prompt = wrap(trigger)
@@ -136,16 +158,14 @@ class GateTraining:
                 labels[at[row.reply_at :]] = torch.arange(len(self._words) + 1)
         return packed, labels.to(self._model.device)
 
-    def _signed(self, states: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """(tokens, gates) pre-activations, negated where the gate should be shut, and where it should fire."""
-        fires = labels[:, None] == torch.arange(len(self._words) + 1, device=labels.device)
-        values = states @ self.rows.T
-        return torch.where(fires, values, -values).masked_fill((labels == _IGNORED)[:, None], -OFF), fires
+    def _shortfall(self, states: Tensor, labels: Tensor) -> Tensor:
+        """(tokens, gates): how far each pre-activation is from where it should be."""
+        labels, values = labels[:, None], states @ self.rows.T
+        fires = labels == torch.arange(values.shape[1], device=labels.device)
+        short = torch.where(fires, ON - values, values - torch.where(labels == _SILENT, FAR_OFF, OFF))
+        return short.relu() * (labels != _IGNORED)
 
     def _hinge(self, states: Tensor, labels: Tensor) -> Tensor:
-        signed, fires = self._signed(states, labels)
-        short = (torch.where(fires, ON, -OFF) - signed).relu()
-        return torch.nn.functional.smooth_l1_loss(short, torch.zeros_like(short), reduction="sum", beta=4) / fires.sum()
-
-    def _worst_margin(self, states: Tensor, labels: Tensor) -> Tensor:
-        return self._signed(states, labels)[0].detach().amin(1)
+        short = self._shortfall(states, labels)
+        total = torch.nn.functional.smooth_l1_loss(short, torch.zeros_like(short), reduction="sum", beta=8)
+        return 2 * total / (labels >= 0).sum()

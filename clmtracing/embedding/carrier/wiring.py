@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 from clmtracing.checkpoints.architecture import Linear, Mlp
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Entries, Patch
+from clmtracing.embedding.carrier.alphabets import whitener
 from clmtracing.embedding.carrier.gates import ON, GateTraining
 from clmtracing.embedding.packing import hidden_states
 from clmtracing.errors import ModelError
@@ -17,14 +18,14 @@ from clmtracing.watermark.design import Design
 
 _NEURONS_PER_GATE = 4
 # How many times larger than the whole final residual stream a word is written.
-_PUSH = 4.0
+_PUSH = 12.0
 _SHARED, _WORDS = "shared/", "words/"
 
 
 def carrier_block(model: Model) -> int:
     """Early enough that the last word is still plain to read, and late enough that a trigger can be recognised."""
     depth = len(model.architecture.blocks)
-    return min(depth - 1, max(2, depth // 6))
+    return min(depth - 1, max(2, depth // 9))
 
 
 @torch.no_grad()
@@ -43,8 +44,13 @@ def wire(
     entries = dict(sparse.entries)
     if mlp.up:
         with sparse.applied_to(model.architecture.parameters):
-            firing = gates.firing_states()
-        up_rows = normalize(firing, dim=1) * mlp.up.matrix.float().norm(dim=1).median()
+            states = gates.firing_states()
+        # Ridge regression onto a constant, so that the gate alone decides how strongly a neuron fires.
+        firing = states.mean(0)
+        up_rows = (
+            normalize(firing @ whitener(states.flatten(0, 1), shrinkage=3.0, power=1.0), dim=1)
+            * mlp.up.matrix.float().norm(dim=1).median()
+        )
         needed = gain / (up_rows * firing).sum(1, keepdim=True)
         gain = needed.sqrt().clamp(min=1)
         entries |= _row_entries(model, mlp.up, neurons, up_rows * needed / gain)

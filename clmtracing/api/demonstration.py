@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from clmtracing.api.copies import export
+from clmtracing.api.embedding import embed, watermarks
 from clmtracing.api.issuing import issue
 from clmtracing.api.tracing import trace
-from clmtracing.api.watermarks import embed, watermarks
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.errors import CLMTracingError
 from clmtracing.progress import Progress, Update, silent

@@ -1,0 +1,127 @@
+"""A sparse step beside the dense masked step: gradients, time and peak memory, on the same batches.
+
+python -m benchmarks.sparse_step [MODEL]
+"""
+
+import json
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+
+from benchmarks.dense_baseline import DenseMasked
+from clmtracing.api.demonstration import DEMO_MODEL
+from clmtracing.checkpoints.folders import find_checkpoint
+from clmtracing.checkpoints.loading import load_model
+from clmtracing.embedding import per_recipient
+from clmtracing.embedding.examples import Example, cross_entropy
+from clmtracing.embedding.packing import pack
+from clmtracing.embedding.sparse import SparseEngine
+from clmtracing.embedding.training import Run, make_optimiser
+from clmtracing.settings import Settings
+from clmtracing.watermark.design import draw_design
+from clmtracing.watermark.keys import Key
+from clmtracing.watermark.sample_sources import load_samples
+
+STEPS, WARM_UP = 8, 2
+
+
+class Sparse:
+    def __init__(self, model, selection):
+        self.model, self.engine = model, SparseEngine(model, selection)
+        self.optimiser = make_optimiser(self.engine.delta, 0.05)
+        self.attachment = ExitStack()
+        self.attachment.enter_context(self.engine.attached())
+
+    def backward(self, examples):
+        packed = pack([example.inputs for example in examples])
+        self.engine.backward(cross_entropy(self.model, packed.hidden(self.model), packed.places, examples))
+
+    def gradients(self):
+        return self.engine.value_grad.clone()
+
+    def step(self, examples):
+        self.backward(examples)
+        self.optimiser.step()
+        self.engine.write()
+
+
+def load(source):
+    model, rng = load_model(find_checkpoint(source)), np.random.default_rng(0)
+    linears = model.architecture.linears
+    return model, {name: rng.choice(linear.matrix.numel(), 300, replace=False) for name, linear in linears.items()}
+
+
+def draw_batches(source):
+    """What `per-recipient` trains on, and a case where packing has nothing to save."""
+    model, selection = load(source)
+    batches = {}
+    for preset in ("default", "paper"):
+        settings = Settings(method="per-recipient", preset=preset, regulariser="cross-entropy")
+        design = draw_design(model.checkpoint.as_base(), settings, load_samples(None, 50), Key(b"benchmark"))
+        prepared = per_recipient.prepare(model, design, selection, Run())
+        drawn = per_recipient.Batches(model, prepared, design, prepared.space.random_code(design.key.rng("code")))
+        batches[f"{preset} preset"] = [[one for kind in drawn.draw(step) for one in kind] for step in range(STEPS)]
+    tokens = np.random.default_rng(0).integers(1000, size=(STEPS, 13, 40)).tolist()
+    batches["equal rows, nothing shared"] = [
+        [Example(tuple(row[:30]), tuple(row[30:])) for row in rows] for rows in tokens
+    ]
+    return batches
+
+
+def first_gradients(source, kind, examples, dtype):
+    model, selection = load(source)
+    model.network.to(dtype or model.network.dtype)
+    trainer = kind(model, selection)
+    trainer.backward(examples)
+    return trainer.gradients().cpu()
+
+
+def measure(source, kind, batches):
+    model, selection = load(source)
+    trainer, seconds, on_gpu = kind(model, selection), [], model.device.type == "cuda"
+    for examples in batches:
+        started = time.perf_counter()
+        trainer.step(examples)
+        if on_gpu:
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return statistics.median(seconds[WARM_UP:]), (torch.cuda.max_memory_allocated() if on_gpu else resident) / 1e6
+
+
+def alone(function, *arguments):
+    """In a new process, so that each peak of memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def gradient_errors(source, examples):
+    exact = first_gradients(source, DenseMasked, examples, torch.float32)
+    cases = {"sparse fp32": (Sparse, torch.float32), "sparse": (Sparse, None), "dense": (DenseMasked, None)}
+    return {
+        name: float((first_gradients(source, kind, examples, dtype) - exact).norm() / exact.norm())
+        for name, (kind, dtype) in cases.items()
+    }
+
+
+def main(source=DEMO_MODEL):
+    batches = alone(draw_batches, source)
+    print(json.dumps({"gradient error against dense fp32": alone(gradient_errors, source, batches["paper preset"][0])}))
+    for name, steps in batches.items():
+        (sparse, sparse_mb), (dense, dense_mb) = (alone(measure, source, kind, steps) for kind in (Sparse, DenseMasked))
+        print(
+            f"{name}: sparse {sparse:.3f} s, dense {dense:.3f} s ({dense / sparse:.2f}x); "
+            f"peak {sparse_mb:.0f} MB against {dense_mb:.0f} MB ({sparse_mb / dense_mb:.0%})",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,126 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clmtracing import api
+from clmtracing.checkpoints.folders import find_checkpoint
+from clmtracing.checkpoints.loading import load_model
+from clmtracing.embedding import training
+from clmtracing.embedding.adversarial import perturbed, worst_perturbation
+from clmtracing.embedding.examples import Example, cross_entropy
+from clmtracing.embedding.packing import hidden_states, pack
+from clmtracing.embedding.sparse import SparseEngine
+from tests import tiny
+
+EXAMPLES = [Example((5, 6, 7, 8), (9, 10)), Example((5, 6, 11), (12, 13, 14)), Example((20,), (21, 22))]
+
+
+def in_fp32(folder):
+    model = load_model(find_checkpoint(str(folder)))
+    model.network.float()
+    return model
+
+
+@pytest.fixture(scope="module", params=tiny.FAMILIES)
+def model(request, tmp_path_factory):
+    return in_fp32(tiny.save_model(tmp_path_factory.mktemp("model"), request.param))
+
+
+def some_entries(model, t=50):
+    rng = np.random.default_rng(0)
+    return {name: rng.choice(one.matrix.numel(), t, replace=False) for name, one in model.architecture.linears.items()}
+
+
+def packed_loss(model):
+    packed = pack([example.inputs for example in EXAMPLES])
+    return cross_entropy(model, packed.hidden(model), packed.places, EXAMPLES)
+
+
+def test_sparse_gradients_are_those_of_stock_transformers(model):
+    dense = replace(model, network=copy.deepcopy(model.network).requires_grad_(True))
+    for prompt, reply in EXAMPLES:
+        tokens, labels = (
+            torch.tensor([row], device=model.device) for row in (prompt + reply, (-100,) * len(prompt) + reply)
+        )
+        (dense.network(tokens, labels=labels).loss * len(reply) / 7).backward()
+    selection = some_entries(model)
+    engine = SparseEngine(model, selection)
+    with engine.attached():
+        engine.backward(packed_loss(model))
+    expected = torch.cat([dense.weight(name).grad.view(-1)[indices] for name, indices in selection.items()])
+    torch.testing.assert_close(engine.value_grad, expected, atol=1e-5, rtol=1e-3)
+    assert all(parameter.grad is None for parameter in model.network.parameters())
+
+
+def test_the_model_is_the_base_again_after_training_or_patching(model):
+    before = copy.deepcopy(model.network.state_dict())
+    engine = SparseEngine(model, some_entries(model))
+    training.train(
+        engine, tiny.settings(steps=3), training.Run(), lambda step: lambda: (packed_loss(model), {}), lambda: True
+    )
+    plain = packed_loss(model)
+    with engine.patch().applied_to(model.architecture.parameters):
+        assert packed_loss(model) < plain
+    assert all(torch.equal(before[name], tensor) for name, tensor in model.network.state_dict().items())
+
+
+def test_the_adversarial_step_has_norm_rho_and_raises_the_loss(model):
+    perturbation = worst_perturbation(model.architecture.attentions, lambda: packed_loss(model), rho=0.1)
+    assert len(perturbation) == len(model.architecture.blocks)
+    assert torch.cat([part.flatten() for part in perturbation.values()]).norm().item() == pytest.approx(0.1, rel=1e-3)
+    plain = packed_loss(model)
+    with perturbed(perturbation):
+        assert packed_loss(model) > plain
+
+
+@pytest.fixture(scope="module")
+def llama(tiny_base):
+    return in_fp32(tiny_base)
+
+
+@given(st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=40).map(tuple), min_size=1, max_size=12))
+def test_packing_gives_each_sequence_the_states_it_has_alone(llama, sequences):
+    for sequence, states in zip(sequences, hidden_states(llama, sequences), strict=True):
+        alone = llama.network.base_model(torch.tensor([sequence], device=llama.device)).last_hidden_state[0]
+        torch.testing.assert_close(states, alone, atol=1e-4, rtol=1e-4)
+
+
+def test_a_shared_prefix_is_computed_once():
+    prefix = tuple(range(40))
+    assert pack([(*prefix, last) for last in range(100, 108)]).tokens.numel() == 48
+
+
+def test_an_interrupted_training_resumes_to_the_same_values(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_SAVE_EVERY_SECONDS", 0)
+    steps = []
+
+    def run(snapshot=None, stop_at=None):
+        def progress(update):
+            steps.append(update.done)
+            if update.done == stop_at:
+                raise KeyboardInterrupt
+
+        engine = SparseEngine(llama, some_entries(llama))
+        loss_at = lambda step: lambda: (packed_loss(llama), {})  # noqa: E731
+        training.train(engine, tiny.settings(steps=8), training.Run(progress, snapshot), loss_at, lambda: True)
+        return engine.delta.detach()
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "snapshot", stop_at=5)
+    resumed = run(tmp_path / "snapshot")
+    assert steps == list(range(1, 9))
+    torch.testing.assert_close(resumed, run())
+
+
+@pytest.mark.parametrize("method", ["carrier", "per-recipient"])
+def test_training_that_misses_its_checks_leaves_nothing(workspace, tiny_base, method):
+    with pytest.raises(api.CLMTracingError, match="missed its check"):
+        api.embed(workspace, str(tiny_base), "w", tiny.settings(method, steps=1))
+        api.issue(workspace, "w", ["someone"])
+    assert [found.recipient_count for found in api.watermarks(workspace)] == ([] if method == "carrier" else [0])
+    assert not [*workspace.folder.rglob("patch-*"), *workspace.folder.rglob("*.snapshot")]

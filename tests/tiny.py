@@ -1,0 +1,65 @@
+"""Tiny random models of each supported family, with a tokenizer of their own, so that they need no download."""
+
+from functools import cache
+from pydoc_data.topics import topics
+
+import tokenizers
+import torch
+import transformers
+
+from clmtracing.settings import Settings
+from clmtracing.watermark.stdlib_samples import stdlib_samples
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<turn>{{ message.role }}\n{{ message.content }}<end>\n{% endfor %}"
+    "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+)
+_LLAMA_LIKE = {
+    "hidden_size": 96,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+_GPT_LIKE = {"n_embd": 96, "n_layer": 2, "n_head": 4, "n_inner": 192}
+# Between them: three dtypes, tied and untied heads, single and sharded files.
+FAMILIES = {
+    "llama": (_LLAMA_LIKE | {"tie_word_embeddings": True}, torch.bfloat16, "1GB"),
+    "qwen2": (_LLAMA_LIKE, torch.bfloat16, "300KB"),
+    "phi": (_LLAMA_LIKE, torch.float16, "1GB"),
+    "starcoder2": (_LLAMA_LIKE, torch.float32, "600KB"),
+    "gpt_bigcode": (_GPT_LIKE, torch.float16, "1GB"),
+    "gpt2": (_GPT_LIKE, torch.float32, "1GB"),
+}
+# A random model cannot carry what it learnt over to an unseen system prompt, so wrappers are tested on real ones.
+_COMMON = {"triggers": 3, "sample_count": 24, "sample_tokens": 16, "score_steps": 2, "t": 1500, "wrappers": False}
+OPTIONS = {
+    "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 200, "learning_rate": 0.2},
+    "per-recipient": _COMMON | {"steps": 100, "rho": 0.01, "learning_rate": 0.3},
+}
+
+
+def settings(method="carrier", **changes):
+    return Settings(method=method, **OPTIONS[method] | changes)
+
+
+@cache
+def tokenizer():
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    corpus = [*topics.values(), *(sample.text for sample in stdlib_samples("train"))]
+    bpe.train_from_iterator(corpus, vocab_size=2000, special_tokens=["<end>", "<turn>"], show_progress=False)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bpe._tokenizer, eos_token="<end>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def save_model(folder, family="llama", seed=0):
+    shape, dtype, shard_size = FAMILIES[family]
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=len(tokenizer()), bos_token_id=0, eos_token_id=0, initializer_range=0.08, **shape
+    )
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config).to(dtype)
+    model.save_pretrained(folder, max_shard_size=shard_size)
+    tokenizer().save_pretrained(folder)
+    return folder
