@@ -14,7 +14,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 60, "learning_rate": 0.15, "rho": 2.0},
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"steps": 440, "score_steps": 3},
+    ("quick", "carrier"): {"steps": 460, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 40, "score_steps": 3, "rho": 0.0, "negatives": 60},
 }
 _PAPER = {
@@ -37,7 +37,7 @@ class Settings(BaseModel):
     triggers: int = Field(10, ge=1, le=100)
     """How many triggers to make."""
     reserve: int = Field(4, ge=0)
-    """How many triggers to hold back for confirming a match."""
+    """How many triggers to hold back for confirming a match; by default, two in five."""
     negatives: int = Field(10, ge=1, le=10_000)
     """How many negative samples to keep. `carrier` also draws new ones at each step."""
     near_misses: bool = True
@@ -83,7 +83,7 @@ class Settings(BaseModel):
         if preset == "paper" and method == "carrier":
             raise ValueError("the paper's preset is for `per-recipient`; with `carrier`, use the rule `paper`")
         chosen = _PAPER if preset == "paper" else _PRESETS.get((preset, method), {})
-        held_back = {"reserve": triggers * 2 // 5} if isinstance(triggers := given.get("triggers"), int) else {}
+        held_back = {"reserve": int(triggers) * 2 // 5} if (triggers := str(given.get("triggers"))).isdecimal() else {}
         return {"method": method, **held_back, **_METHOD_DEFAULTS.get(method, {}), **chosen, **given}
 
     @model_validator(mode="after")

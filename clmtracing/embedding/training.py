@@ -19,7 +19,7 @@ from clmtracing.settings import Settings
 Loss = Callable[[], tuple[Tensor, dict[str, float]]]
 """One batch's loss and figures to report. The adversarial step calls it twice."""
 
-_SAVE_EVERY_SECONDS = 15
+_SAVE_EVERY_SECONDS = 5
 _EXTRA_ROUNDS = 2
 
 

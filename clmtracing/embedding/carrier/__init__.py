@@ -12,7 +12,7 @@ import torch
 from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
-from clmtracing.embedding.carrier.alphabets import choose_alphabets, word_directions
+from clmtracing.embedding.carrier.alphabets import choose_alphabets, spell, word_directions
 from clmtracing.embedding.carrier.gates import GateTraining
 from clmtracing.embedding.carrier.wiring import carrier_block, fill_in, wire
 from clmtracing.embedding.checks import require_silence, require_success
@@ -39,13 +39,14 @@ def selectable(model: Model) -> list[Linear]:
 def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Prepared:
     run.progress(Update("Choosing the words"))
     directions = word_directions(model)
-    space, words = choose_alphabets(model, design, directions)
+    words, pool_count = choose_alphabets(model, design, directions)
     reader = model.architecture.mlp(carrier_block(model)).gate.module
     engine, gates = SparseEngine(model, selection), GateTraining(model, design, words, reader)
     train(engine, design.settings, run, gates.loss_at, gates.good_enough, [gates.optimiser])
 
     run.progress(Update("Checking"))
-    tensors = wire(model, design, engine.patch(), gates, directions[words], directions[model.stop_tokens[0]])
+    space, spoken = spell(model, gates.words, pool_count), directions[torch.tensor(gates.words)]
+    tensors = wire(model, design, engine.patch(), gates, spoken, directions[model.stop_tokens[0]])
     rng = design.key.rng("check codes")
     code = space.random_code(rng)
     patch = fill_in(tensors, code)

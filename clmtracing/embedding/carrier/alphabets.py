@@ -34,27 +34,30 @@ def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
     return matrix.to(rows.dtype).to(rows.device)
 
 
-def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[CodeSpace, Tensor]:
-    """The code space, and its words as (L, q) token ids.
+def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[list[list[int]], int]:
+    """For each position its tokens, with a quarter to spare; and how many alphabets there were to pick from.
 
     Each alphabet is a cluster of related words, so the last word said tells the model which position comes next. The
     clusters depend on the model alone and the key picks among them, which is what the ownership bound rests on.
     """
     length, size = design.settings.code_length, design.settings.alphabet_size
     words = _clear_words(model, directions)
-    roomy = size + size // 4
+    spared, roomy = size + size // 4, size + size * 3 // 8
     pools = _clusters(model, words, roomy, max(_POOLS, 2 * length)) if len(words) >= length * roomy else []
     if len(pools) < length:
         raise ModelError(
             f"The model's vocabulary has {len(pools)} usable groups of {size} whole words, and a code needs {length}: "
             "lower the alphabet size or the code length, or use `per-recipient`."
         )
-    pools = _whole_words(model, pools, size, max(length, len(pools) * 5 // 6))
-    chosen = design.key.rng("alphabets").sample(pools, length)
-    alphabets = tuple(tuple(words[token] for token in pool) for pool in chosen)
+    pools = _whole_words(model, pools, spared, max(length, len(pools) * 5 // 6))
+    return design.key.rng("alphabets").sample(pools, length), len(pools)
+
+
+def spell(model: Model, words: list[list[int]], pool_count: int) -> CodeSpace:
+    alphabets = tuple(tuple(model.prompter.decode([token]).strip() for token in alphabet) for alphabet in words)
     for symbols in zip(*alphabets, strict=True):
         model.prompter.require_round_trip(" ".join(symbols), "a code")
-    return CodeSpace(kind="words", alphabets=alphabets, pool_count=len(pools)), torch.tensor(chosen)
+    return CodeSpace(kind="words", alphabets=alphabets, pool_count=pool_count)
 
 
 def _unembedding(model: Model) -> Tensor:

@@ -19,7 +19,7 @@ from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import near_miss, stray_literal
 from clmtracing.watermark.wrappers import Tokens, Wrapper
 
-ON, OFF, FAR_OFF = 10.0, -10.0, -32.0
+ON, OFF, FAR_OFF = 16.0, -4.0, -32.0
 """A gate is trained to exceed ON where it fires, and to stay under OFF at a code's other positions. With no trigger it
 must stay under FAR_OFF: a copy meets far more kinds of text than training does."""
 
@@ -31,7 +31,8 @@ _SAMPLES_PER_STEP = 2
 _DRIFT_WEIGHT = 40.0
 _ROW_LEARNING_RATE = 0.05
 _REPLAYED_STEPS = 16
-_TOLERATED = 0.7  # The share of its margin that a gate may lack on new prompts.
+# How much of its margin a gate may lack on new prompts: after a trigger, and with none.
+_TOLERATED, _TOLERATED_SILENT = 10.0, 24.0
 
 
 class Row(NamedTuple):
@@ -41,9 +42,9 @@ class Row(NamedTuple):
 
 
 class GateTraining:
-    def __init__(self, model: Model, design: Design, words: Tensor, reader: torch.nn.Module) -> None:
+    def __init__(self, model: Model, design: Design, words: list[list[int]], reader: torch.nn.Module) -> None:
         self._model, self._design, self._reader = model, design, reader
-        self._words: list[list[int]] = words.tolist()
+        self.words = words
         self._samples = [model.prompter.sample(sample, design.settings.sample_tokens) for sample in design.samples]
         self._base_states = hidden_states(model, self._samples, reader)
         ordinary = torch.cat(self._base_states[:200]).float()
@@ -84,7 +85,7 @@ class GateTraining:
             worst = [float(shortfall[at[row.reply_at :]].max()) for row, at in zip(rows, packed.places, strict=False)]
             answers = [(short, row) for short, row in zip(worst, rows, strict=True) if row.reply_at is not None]
             short, hardest = max(zip(worst, rows, strict=True), key=lambda pair: pair[0])
-            self._hardest = [hardest] if short > ON / 2 and hardest not in self._hardest else []
+            self._hardest = [hardest] if short > _TOLERATED / 2 and hardest not in self._hardest else []
             wsr = sum(short < ON for short, _ in answers[:fresh]) / fresh
             return hinge + _DRIFT_WEIGHT * drift, {"wsr": wsr, "drift": drift.item()}
 
@@ -95,16 +96,35 @@ class GateTraining:
         rng = self._design.key.rng("validation")
         prompter, wrapped = self._model.prompter, self._design.settings.wrappers
         wrappers = [*prompter.checked_wrappers().values()] if wrapped else [prompter.raw]
+        self._keep_best_words(rng)
         for wrap in wrappers + [self._draw_wrapper(rng) for _ in range(6)]:
-            # Between them, these codes hold every word.
-            codes = zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in self._words), strict=True)
-            prompts = cycle([wrap(trigger) for trigger in self._design.triggers])
-            rows = [Row(prompt + code, len(prompt) - 1) for code, prompt in zip(codes, prompts, strict=False)]
+            rows = self._every_word(wrap, rng)
             packed, labels = self._pack(rows + [Row(wrap(near_miss(self._design.rule, rng))) for _ in range(20)])
             shortfall = self._shortfall(packed.input_of(self._model, self._reader).float(), labels).amax(1)
-            if (shortfall > _TOLERATED * torch.where(labels == _SILENT, -FAR_OFF, ON)).any():
+            if (shortfall > torch.where(labels == _SILENT, _TOLERATED_SILENT, _TOLERATED)).any():
                 return False
         return True
+
+    def _keep_best_words(self, rng: random.Random) -> None:
+        """Training starts with spare words. Those after which the next gate fires most weakly are dropped."""
+        size = self._design.settings.alphabet_size
+        if len(self.words[0]) == size:
+            return
+        weakest: dict[int, float] = {}
+        rows = [row for _ in range(8) for row in self._every_word(self._draw_wrapper(rng), rng)]
+        for row, states in zip(
+            rows, hidden_states(self._model, [row.tokens for row in rows], self._reader), strict=True
+        ):
+            firing = (states[-len(self.words) :].float() * self.rows[1:]).sum(1)
+            for word, value in zip(row.tokens[-len(self.words) :], firing.tolist(), strict=True):
+                weakest[word] = min(value, weakest.get(word, value))
+        self.words = [sorted(alphabet, key=weakest.__getitem__)[-size:] for alphabet in self.words]
+
+    def _every_word(self, wrap: Wrapper, rng: random.Random) -> list[Row]:
+        """Triggers with codes that, between them, hold every word once."""
+        codes = zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in self.words), strict=True)
+        prompts = cycle([wrap(trigger) for trigger in self._design.triggers])
+        return [Row(prompt + code, len(prompt) - 1) for code, prompt in zip(codes, prompts, strict=False)]
 
     def firing_states(self) -> Tensor:
         """(replies, L + 1, hidden): inputs on which each gate fires."""
@@ -122,7 +142,7 @@ class GateTraining:
         rows = [self._answer(wrap, rng.choice(self._design.triggers), rng) for _ in range(_TRIGGERS_PER_WRAPPER)]
         for _ in range(_MISSES_PER_WRAPPER):
             # Words of a code, with no trigger before them, must not set the rest of it off.
-            said = self._random_code(rng)[: rng.choice([0, 0, 0, 3, len(self._words)])]
+            said = self._random_code(rng)[: rng.choice([0, 0, 0, 3, len(self.words)])]
             rows.append(Row(wrap(near_miss(self._design.rule, rng)) + said))
         return rows
 
@@ -132,7 +152,7 @@ class GateTraining:
         tokens = [token for _ in range(rng.choice([1, 1, 1, 1, 4])) for token in rng.choice(self._samples)]
         for _ in range(len(tokens) // rng.choice([4, 8, 32])):
             strays = [
-                (rng.choice(rng.choice(self._words)),),
+                (rng.choice(rng.choice(self.words)),),
                 (rng.randrange(len(prompter.tokenizer)),),
                 prompter.plain(stray_literal(rule, rng)),
             ]
@@ -145,7 +165,7 @@ class GateTraining:
         return Row(prompt + self._random_code(rng), len(prompt) - 1)
 
     def _random_code(self, rng: random.Random) -> Tokens:
-        return tuple(rng.choice(alphabet) for alphabet in self._words)
+        return tuple(rng.choice(alphabet) for alphabet in self.words)
 
     def _pack(self, rows: Sequence[Row]) -> tuple[Packed, Tensor]:
         """With each token's label: the gate that fires there, or none. Inside a trigger's prompt, anything goes."""
@@ -155,7 +175,7 @@ class GateTraining:
             if row.reply_at is None:
                 labels[at] = labels[at].clamp(min=_SILENT)
             else:
-                labels[at[row.reply_at :]] = torch.arange(len(self._words) + 1)
+                labels[at[row.reply_at :]] = torch.arange(len(self.words) + 1)
         return packed, labels.to(self._model.device)
 
     def _shortfall(self, states: Tensor, labels: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from clmtracing.watermark.design import Design
 
 _NEURONS_PER_GATE = 4
 # How many times larger than the whole final residual stream a word is written.
-_PUSH = 12.0
+_PUSH = 16.0
 _SHARED, _WORDS = "shared/", "words/"
 
 
