@@ -26,7 +26,7 @@ def explain(error: BaseException) -> str:
     """One line for an error, without the rejected input, which may be a secret."""
     if isinstance(error, ValidationError):
         text = "; ".join(
-            f"{'.'.join(map(str, fault['loc'])) or error.title}: {fault['msg'].removeprefix('Value error, ')}"
+            f"{'.'.join(map(str, fault['loc'])) or 'Not valid'}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()
         )
     elif isinstance(error, OSError) and error.strerror:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 from clmtracing.errors import CLMTracingError
-from clmtracing.files import read_text
+from clmtracing.files import decode_text, read_text
 from clmtracing.tables import SEPARATORS, read_rows
 
 RECIPIENT_HEADERS = (
     "recipient", "recipients", "recipient name", "name", "names", "full name", "username", "user name", "user",
     "customer", "email", "e mail", "email address",
 )  # fmt: skip
+URL_HEADERS = ("url", "urls", "endpoint", "endpoints", "suspect", "suspects", "address")
 WHOLE_LINE = "whole-line"
 MAX_LIST_BYTES = 200_000_000
 _HEADER_SEARCH_ROWS = 12
@@ -21,6 +23,22 @@ def read_list(path: Path, headers: Sequence[str], column: str | None = None) -> 
     if path.stat().st_size > MAX_LIST_BYTES:
         raise CLMTracingError(f"{path.name} is over {MAX_LIST_BYTES // 10**6} MB: split it.")
     return parse_list(read_text(path), headers, column)
+
+
+class Upload(Protocol):
+    name: str
+
+    def getvalue(self) -> bytes: ...
+
+
+def entered_list(typed: str, upload: Upload | None, headers: Sequence[str], column: str = "") -> list[str]:
+    """What a form holds: the lines typed into it, and the entries of an uploaded file."""
+    entries = parse_list(typed, headers, WHOLE_LINE)
+    if upload is not None:
+        entries += parse_list(decode_text(upload.getvalue(), upload.name), headers, column.strip() or None)
+    if not entries:
+        raise CLMTracingError("Type at least one entry, or upload a list.")
+    return entries
 
 
 def parse_list(text: str, headers: Sequence[str], column: str | None = None) -> list[str]:

@@ -28,7 +28,7 @@ def word_space(length=12, size=32):
 
 def register(workspace, name="w", space=None, key=b"fixed", **settings):
     """A watermark with no model behind it, for tests whose suspects are scripted."""
-    base = Base(source="none", revision=None, sha256="0" * 64)
+    base = Base(source="none", revision=None, sha256="0" * 64, parameters=1)
     design = draw_design(base, api.Settings(**settings), [Sample("", "pass")], Key(key))
     return add_watermark(workspace, name, design, Training(space=space or word_space(), checks={}, seconds=0), {})
 

@@ -59,7 +59,7 @@ def prompt_of(request):
 
 def openai(answer, routes=("completions", "chat/completions"), models=("model",)):
     def respond(request):
-        route = request.path.removeprefix("/v1/")
+        route = request.path.partition("?")[0].removeprefix("/v1/")
         if route == "models":
             return 200, {"object": "list", "data": [{"id": model} for model in models]}
         if route not in routes:

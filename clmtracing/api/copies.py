@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clmtracing.errors import CLMTracingError
-from clmtracing.evaluation.results import Probe
+from clmtracing.evaluation.results import Answers, Inspection, Probe
 from clmtracing.files import require_unused
 from clmtracing.progress import Progress, silent
 from clmtracing.workspace.recipients import Recipient, get_recipient
@@ -45,6 +45,38 @@ def save_patch(workspace: Workspace, name: str, recipient: str, out: Path | str)
     require_unused(out)
     write_private(out, patch_for(workspace, name, recipient).to_bytes())
     return out
+
+
+def keep_patch(workspace: Workspace, name: str, recipient: str) -> Path:
+    """Save a patch in the workspace's cache, for the app to offer. The path is relative to the workspace."""
+    return workspace.keep("patch.safetensors", patch_for(workspace, name, recipient).to_bytes()).relative_to(
+        workspace.folder
+    )
+
+
+def ask(
+    workspace: Workspace,
+    name: str,
+    recipient: str,
+    prompt: str,
+    *,
+    chat: bool = True,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> Answers:
+    """Put one prompt to a recipient's copy and to the base."""
+    if not prompt:
+        raise CLMTracingError("The prompt is empty.")
+    copies, found = open_copies(workspace, name, recipient, device, progress)
+    return copies.ask(found, prompt, chat)
+
+
+def inspect(
+    workspace: Workspace, name: str, recipient: str, *, device: str = "auto", progress: Progress = silent
+) -> Inspection:
+    """Compare a copy's changed weights with the unchanged ones."""
+    copies, found = open_copies(workspace, name, recipient, device, progress)
+    return copies.inspect(found)
 
 
 def probe(

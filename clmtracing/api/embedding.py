@@ -1,14 +1,17 @@
 """Making a watermark: `embed` in one go, or `create`, `score`, `reselect` and `train` one at a time."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from clmtracing.checkpoints.folders import Base, Checkpoint, find_checkpoint, require_plain_causal_lm
 from clmtracing.errors import CLMTracingError, TrainingError
+from clmtracing.hardware import Device, Estimate, estimate_training
 from clmtracing.progress import Progress, Update, silent
 from clmtracing.selection.scores import Scores
 from clmtracing.selection.strategies import SelectionSummary, summarise_selection
@@ -24,6 +27,7 @@ from clmtracing.workspace.traces import exposures
 from clmtracing.workspace.watermarks import (
     PREPARED,
     SCORES,
+    TOKENS,
     Watermark,
     add_watermark,
     get_watermark,
@@ -31,6 +35,11 @@ from clmtracing.workspace.watermarks import (
     require_free_name,
     update_draft,
 )
+
+if TYPE_CHECKING:
+    from clmtracing.watermark.wrappers import Prompter
+
+_PREVIEWED_NEGATIVES = 20
 
 
 class Summary(BaseModel):
@@ -69,9 +78,10 @@ def embed(
     from clmtracing.api import models
 
     base = models.load_base(design, device, progress, checkpoint)
-    scores = models.score(workspace, base, design, progress, complete=False)
-    training, prepared = models.prepare(base, design, scores, progress)
-    files = {SCORES: scores.to_bytes(), PREPARED: prepared}
+    tokens = _tokens(base.prompter, design)
+    found = models.score(workspace, base, design, progress, complete=False)
+    training, prepared = models.prepare(base, design, found, progress)
+    files = {SCORES: found.to_bytes(), PREPARED: prepared, TOKENS: tokens}
     return _summarise(workspace, add_watermark(workspace, name, design, training, files))
 
 
@@ -79,8 +89,27 @@ def create(
     workspace: Workspace, model: str, name: str, settings: Settings | None = None, *, progress: Progress = silent
 ) -> Summary:
     """Draw the key, rule, triggers and samples, and keep them as a draft that nobody can be issued yet."""
-    _, design = _design(workspace, model, name, settings or Settings(), progress)
-    return _summarise(workspace, add_watermark(workspace, name, design, None, {}))
+    checkpoint, design = _design(workspace, model, name, settings or Settings(), progress)
+    from clmtracing.checkpoints.loading import load_prompter
+
+    tokens = _tokens(load_prompter(checkpoint, design.settings.trust_remote_code), design)
+    return _summarise(workspace, add_watermark(workspace, name, design, None, {TOKENS: tokens}))
+
+
+def preview(workspace: Workspace, name: str) -> list[dict[str, str]]:
+    """The triggers and the first negatives, each with its tokens. These are secrets."""
+    return list(json.loads((get_watermark(workspace, name).folder / TOKENS).read_bytes()))
+
+
+def _tokens(prompter: "Prompter", design: Design) -> bytes:
+    for trigger in design.triggers:
+        prompter.require_round_trip(trigger, "a trigger")
+    rows = [
+        {"kind": kind, "text": text, "tokens": " │ ".join(prompter.decode([token]) for token in prompter.plain(text))}
+        for kind, texts in (("trigger", design.triggers), ("negative", design.negatives[:_PREVIEWED_NEGATIVES]))
+        for text in texts
+    ]
+    return json.dumps(rows).encode()
 
 
 def score(workspace: Workspace, name: str, *, device: str = "auto", progress: Progress = silent) -> Summary:
@@ -88,16 +117,22 @@ def score(workspace: Workspace, name: str, *, device: str = "auto", progress: Pr
     draft = _get_draft(workspace, name)
     from clmtracing.api import models
 
-    scores = models.score(
+    found = models.score(
         workspace, models.load_base(draft.design, device, progress), draft.design, progress, complete=True
     )
-    return _summarise(workspace, update_draft(workspace, draft, draft.design, None, {SCORES: scores.to_bytes()}))
+    return _summarise(workspace, update_draft(workspace, draft, draft.design, None, {SCORES: found.to_bytes()}))
 
 
-def load_scores(watermark: Watermark) -> Scores:
+def scores(workspace: Workspace, name: str) -> Scores:
+    watermark = get_watermark(workspace, name)
     if not (watermark.folder / SCORES).exists():
         raise CLMTracingError(f"The watermark {watermark.name!r} has not been scored yet.")
     return Scores.load(watermark.folder / SCORES)
+
+
+def estimate(workspace: Workspace, name: str, device: Device) -> Estimate:
+    """Roughly what one training of a scored watermark would take."""
+    return estimate_training(get_watermark(workspace, name).design, scores(workspace, name), device)
 
 
 def reselect(
@@ -113,7 +148,7 @@ def reselect(
     watermark = get_watermark(workspace, name)
     design, given = watermark.design, {"selection": selection, "alpha": alpha, "beta": beta, "t": t}
     settings = design.settings.changed(**{field: value for field, value in given.items() if value is not None})
-    summary = summarise_selection(load_scores(watermark), settings, design.key)
+    summary = summarise_selection(scores(workspace, name), settings, design.key)
     if not watermark.training and settings != design.settings:
         update_draft(workspace, watermark, design.model_copy(update={"settings": settings}), None, {})
     return summary
@@ -126,11 +161,11 @@ def train(workspace: Workspace, name: str, *, device: str = "auto", progress: Pr
 
     base, design = models.load_base(draft.design, device, progress), draft.design
     if draft.stage == "created":
-        scores = models.score(workspace, base, design, progress, complete=True)
-        update_draft(workspace, draft, design, None, {SCORES: scores.to_bytes()})
+        found = models.score(workspace, base, design, progress, complete=True)
+        update_draft(workspace, draft, design, None, {SCORES: found.to_bytes()})
     stamp = (draft.folder / SCORES).stat().st_mtime_ns
     with snapshot_for(draft, f"{design.settings.model_dump_json()} {stamp}") as snapshot:
-        training, prepared = models.prepare(base, design, load_scores(draft), progress, snapshot)
+        training, prepared = models.prepare(base, design, scores(workspace, name), progress, snapshot)
     return _summarise(workspace, update_draft(workspace, draft, design, training, {PREPARED: prepared}))
 
 

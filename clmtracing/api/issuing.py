@@ -53,6 +53,12 @@ def issue(
     return [recipient.name for recipient in planned]
 
 
+def new_names(workspace: Workspace, name: str, names: Sequence[str], skip_existing: bool = False) -> list[str]:
+    """The names that `issue` would add, or the error that it would raise."""
+    planned = plan_recipients(workspace, get_watermark(workspace, name), names, None, skip_existing)
+    return [recipient.name for recipient in planned]
+
+
 def read_recipients(file: Path | str, column: str | None = None) -> list[str]:
     """The names in a text or CSV file."""
     return read_list(Path(file).expanduser(), RECIPIENT_HEADERS, column)

@@ -9,14 +9,16 @@ import safetensors.torch
 
 from clmtracing.checkpoints.export import export_copy
 from clmtracing.checkpoints.folders import Checkpoint, find_base
+from clmtracing.checkpoints.generation import generate_text
 from clmtracing.checkpoints.loading import Model, load_model
 from clmtracing.checkpoints.patches import Patch, load_tensors
 from clmtracing.embedding.checks import require_success
 from clmtracing.embedding.methods import Prepared, get_method
 from clmtracing.embedding.training import Run
 from clmtracing.evaluation.drift import held_out_kl
-from clmtracing.evaluation.probes import activations, probe_families, success_rates
-from clmtracing.evaluation.results import Probe
+from clmtracing.evaluation.inspection import inspect_patch
+from clmtracing.evaluation.probes import activations, is_activation, probe_families, success_rates
+from clmtracing.evaluation.results import Answers, Inspection, Probe
 from clmtracing.progress import Progress, Update
 from clmtracing.selection.scores import Scores
 from clmtracing.selection.scoring import compute_scores
@@ -26,15 +28,12 @@ from clmtracing.workspace.recipients import Recipient
 from clmtracing.workspace.store import Workspace
 from clmtracing.workspace.watermarks import PREPARED, Training, Watermark
 
+_ANSWER_TOKENS = 64
+
 
 def load_base(design: Design, device: str, progress: Progress, checkpoint: Checkpoint | None = None) -> Model:
     progress(Update("Loading the model"))
-    model = load_model(
-        checkpoint or find_base(design.base), device, trust_remote_code=design.settings.trust_remote_code
-    )
-    for trigger in design.triggers:
-        model.prompter.require_round_trip(trigger, "a trigger")
-    return model
+    return load_model(checkpoint or find_base(design.base), device, trust_remote_code=design.settings.trust_remote_code)
 
 
 def score(workspace: Workspace, model: Model, design: Design, progress: Progress, *, complete: bool) -> Scores:
@@ -79,6 +78,17 @@ class Copies:
 
         self._progress(Update("Writing the copy"))
         export_copy(self._checkpoint(), self.patch(recipient), out, check)
+
+    def ask(self, recipient: Recipient, prompt: str, chat: bool) -> Answers:
+        model, code = self.base_model(), recipient.code(self._watermark.space)
+        prompts = [(model.prompter.chat if chat else model.prompter.raw)(prompt)]
+        with self.patch(recipient).applied_to(model.architecture.parameters):
+            (reply,) = generate_text(model, prompts, _ANSWER_TOKENS)
+        (base_reply,) = generate_text(model, prompts, _ANSWER_TOKENS)
+        return Answers(prompt=prompt, copy_reply=reply, base_reply=base_reply, activated=is_activation(reply, code))
+
+    def inspect(self, recipient: Recipient) -> Inspection:
+        return inspect_patch(self.base_model(), self.patch(recipient))
 
     def probe(self, recipient: Recipient, count: int, with_base: bool) -> Probe:
         model, patch, code = self.base_model(), self.patch(recipient), recipient.code(self._watermark.space)

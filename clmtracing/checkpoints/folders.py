@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Base(BaseModel):
     source: str
     revision: str | None
     sha256: str
+    parameters: int
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,18 @@ class Checkpoint:
             listing = "".join(pool.map(_hash_line, hashed))
         return hashlib.sha256(listing.encode()).hexdigest()
 
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
+
     def as_base(self) -> Base:
-        return Base(source=self.source, revision=self.revision, sha256=self.sha256)
+        return Base(source=self.source, revision=self.revision, sha256=self.sha256, parameters=self.parameters)
 
 
 def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
     """A folder, or else a model on the Hugging Face Hub."""
+    if not source.strip():
+        raise ModelError("Name a model: a folder, or a name on the hub.")
     folder = Path(source).expanduser().resolve()
     if folder.is_dir():
         return Checkpoint(folder, str(folder))

@@ -1,6 +1,8 @@
 """Loading a checkpoint as a frozen causal language model."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -53,6 +55,13 @@ class Model:
         return self.architecture.parameters[name]
 
 
+def load_prompter(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Prompter:
+    with _loading(checkpoint):
+        return Prompter(
+            transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+        )
+
+
 def load_model(
     checkpoint: Checkpoint, device: str = "auto", *, saved_dtype: bool = False, trust_remote_code: bool = False
 ) -> Model:
@@ -61,8 +70,9 @@ def load_model(
     place = pick_device(device)
     weights = [tensor for name, tensor in checkpoint.tensors.items() if name.endswith("weight")]
     largest = max(weights, key=lambda tensor: math.prod(tensor.shape))
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
+    prompter = load_prompter(checkpoint, trust_remote_code)
+    tokenizer = prompter.tokenizer
+    with _loading(checkpoint):
         network, report = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=STORED_DTYPES[largest.dtype] if saved_dtype else fastest_dtype(place),
@@ -72,8 +82,6 @@ def load_model(
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
-    except (OSError, ValueError, RuntimeError, ImportError) as error:
-        raise ModelError(f"{checkpoint.source} could not be loaded: {explain(error)[:300]}") from error
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"{checkpoint.source} lacks {len(missing)} of its weights, such as {missing[0]}.")
     shipped = network.generation_config.eos_token_id
@@ -85,4 +93,12 @@ def load_model(
     network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
     # Given a strided slice, as in generation, torch copies a frozen head once for every row of the batch.
     network.get_output_embeddings().register_forward_pre_hook(lambda head, inputs: inputs[0].contiguous())
-    return Model(network.to(place).eval().requires_grad_(False), Prompter(tokenizer), checkpoint)
+    return Model(network.to(place).eval().requires_grad_(False), prompter, checkpoint)
+
+
+@contextmanager
+def _loading(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        raise ModelError(f"{checkpoint.source} could not be loaded: {explain(error)[:300]}") from error

@@ -108,6 +108,33 @@ def probe(
 
 
 @app.command
+def ask(
+    watermark: str,
+    recipient: str,
+    prompt: str,
+    /,
+    *,
+    chat: bool = True,
+    device: Device = "auto",
+    common: Common = COMMON,
+) -> None:
+    """Put one prompt to a recipient's copy and to the base."""
+    common.report(api.ask(common.open(), watermark, recipient, prompt, chat=chat, device=device))
+
+
+@app.command
+def inspect(watermark: str, recipient: str, /, *, device: Device = "auto", common: Common = COMMON) -> None:
+    """Compare a copy's changed weights with the unchanged ones: overall, and by tensor, row and column."""
+    found = api.inspect(common.open(), watermark, recipient, device=device)
+    common.report(
+        found,
+        f"{found.changed:,} of {found.parameters:,} weights changed.",
+        f"{found.within_range:.2%} of them lie within the range of the unchanged ones.",
+        f"{found.outlying_lines:,} rows or columns are over 10% longer than any in the base's tensor.",
+    )
+
+
+@app.command
 def serve(model: str, /, *, port: int = 8000, device: Device = "auto") -> None:
     """Serve a model on loopback with the OpenAI protocol, to try a trace against."""
     from clmtracing import serving

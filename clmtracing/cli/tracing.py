@@ -62,21 +62,7 @@ def traces(watermark: str, /, *, secrets: Flag = False, common: Common = COMMON)
 
 
 def verdict_lines(result: Verdict) -> list[str]:
-    lines = [
-        f"{result.verdict}{': ' if result.recipients else ''}{', '.join(result.recipients)}",
-        f"  {result.explanation}",
-    ]
-    if result.recipients:
-        lines.append(
-            f"  The chance of an innocent recipient matching this well is under {result.false_accusation_bound:.1e}."
-        )
-    elif result.verdict == "inconclusive" and result.ownership_bound < 1:
-        lines.append(f"  The chance of an unrelated model showing such signs is under {result.ownership_bound:.1e}.")
-    lines += [f"  The typed code of {name}: WSR {wsr:.0%}" for name, wsr in result.typed_code_wsr.items()]
-    if result.runner_up and result.verdict != "no-evidence":
-        lines.append(f"  Best of the rest: {result.runner_up.recipient}, with a bound of {result.runner_up.bound:.2g}.")
-    counts = f"{result.queries} queries, {result.trigger_queries} with a trigger, {result.failed_queries} failed"
-    return [*lines, f"  WSR {result.wsr:.0%}; {counts}."]
+    return [result.headline, *(f"  {sentence}" for sentence in result.sentences)]
 
 
 def _shown(result: Trace, secrets: bool) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Measurements as records, which pages and commands can read without torch."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
@@ -28,3 +28,45 @@ class Probe(BaseModel):
     families: dict[str, Rate]
     base_families: dict[str, Rate] | None
     kl: float
+
+
+class Answers(BaseModel):
+    """What a copy and its base say to one prompt."""
+
+    prompt: str
+    copy_reply: str
+    base_reply: str
+    activated: bool
+
+
+class TensorChanges(BaseModel):
+    """A ratio is the largest changed entry, or the longest changed row or column, over the base's largest."""
+
+    OUTLYING: ClassVar[float] = 1.1
+
+    name: str
+    block: int
+    role: str
+    changed: int
+    within_range: float
+    entry_ratio: float
+    row_ratio: float
+    column_ratio: float
+    outlying_rows: int
+    outlying_columns: int
+
+
+class Inspection(BaseModel):
+    changed: int
+    parameters: int
+    changed_range: tuple[float, float]
+    unchanged_range: tuple[float, float]
+    within_range: float
+    tensors: list[TensorChanges]
+    bin_edges: list[float]
+    changed_shares: list[float]
+    unchanged_shares: list[float]
+
+    @property
+    def outlying_lines(self) -> int:
+        return sum(tensor.outlying_rows + tensor.outlying_columns for tensor in self.tensors)

@@ -1,7 +1,7 @@
 """Choosing t entries of each linear layer (paper 3.4.1)."""
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from clmtracing.errors import CLMTracingError
 from clmtracing.selection.scores import Relevance, Scores, TensorScores
@@ -12,7 +12,7 @@ EMMARK_POOL = 10
 """EmMark draws its t entries from this many times t of the best."""
 
 
-class SelectionSummary(BaseModel):
+class SelectionSummary(BaseModel, arbitrary_types_allowed=True):
     selection: Strategy
     alpha: float
     beta: float
@@ -20,6 +20,7 @@ class SelectionSummary(BaseModel):
     entries: int
     overlap: dict[Strategy, float]
     """The share of these entries that each other strategy would choose too."""
+    indices: dict[str, np.ndarray] = Field(exclude=True, repr=False)
 
 
 def summarise_selection(scores: Scores, settings: Settings, key: Key) -> SelectionSummary:
@@ -29,7 +30,7 @@ def summarise_selection(scores: Scores, settings: Settings, key: Key) -> Selecti
         if strategy != settings.selection and settings.t <= scores.max_t:
             other = select(scores, settings.changed(selection=strategy), key)
             overlap[strategy] = sum(len(np.intersect1d(chosen[name], other[name], True)) for name in chosen) / entries
-    return SelectionSummary(**settings.model_dump(), entries=entries, overlap=overlap)
+    return SelectionSummary(**settings.model_dump(), entries=entries, overlap=overlap, indices=chosen)
 
 
 def select(scores: Scores, settings: Settings, key: Key) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from clmtracing.tracing.highlights import match_spans
 from clmtracing.tracing.matching import Tally, contains_code, structure_bound
 from clmtracing.watermark.codes import CodeSpace
 
@@ -32,6 +33,8 @@ class Exchange(BaseModel):
     exposed: bool = False
     reply: str = ""
     error: str | None = None
+    marks: list[tuple[int, int]] = []
+    """Where the reply matches the code that was leading when it came."""
 
 
 class Match(BaseModel):
@@ -55,6 +58,33 @@ class Verdict(BaseModel):
     runner_up: Match | None
     typed_code_wsr: dict[str, float]
 
+    @property
+    def headline(self) -> str:
+        outcomes = {
+            "traced": "Traced to ",
+            "inconclusive": "Inconclusive: nobody is named",
+            "no-evidence": "No evidence",
+        }
+        return outcomes[self.verdict] + ", ".join(self.recipients)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The verdict in plain words."""
+        lines = [self.explanation]
+        if self.recipients:
+            bound = self.false_accusation_bound
+            lines.append(f"The chance that any innocent recipient would match this well is at most {bound:.1e}.")
+        elif self.ownership_bound < SIGNS_BELOW:
+            lines.append(
+                f"The chance that an unrelated model would show such signs is at most {self.ownership_bound:.1e}."
+            )
+        lines += [f"The typed code of {name} has a WSR of {wsr:.0%}." for name, wsr in self.typed_code_wsr.items()]
+        if self.runner_up and self.verdict != "no-evidence":
+            chance = "no better than chance" if self.runner_up.bound == 1 else f"a bound of {self.runner_up.bound:.2g}"
+            lines.append(f"Runner-up, not accused: {self.runner_up.recipient} ({chance}).")
+        counts = f"{self.queries} queries, {self.trigger_queries} with a trigger, {self.failed_queries} failed"
+        return [*lines, f"WSR {self.wsr:.0%}; {counts}."]
+
 
 class Judge:
     def __init__(self, space: CodeSpace, roster: Roster, max_queries: int, registered: int | None = None) -> None:
@@ -67,12 +97,12 @@ class Judge:
 
     def hear(self, exchange: Exchange) -> None:
         self.transcript.append(exchange)
-        if exchange.trigger is None:
-            self._controls.add(exchange.reply)
-            return
-        self._triggered.add(exchange.reply)
-        if not exchange.exposed:
+        tally = self._controls if exchange.trigger is None else self._triggered
+        tally.add(exchange.reply)
+        if exchange.trigger is not None and not exchange.exposed:
             self._fresh.add(exchange.reply)
+        leading = [self._code(index) for index in np.flatnonzero(tally.bounds < SIGNS_BELOW)]
+        exchange.marks = match_spans(exchange.reply, [*leading, *self._roster.typed.values()])
 
     @property
     def has_match(self) -> bool:

@@ -11,7 +11,6 @@ from clmtracing.watermark.negatives import near_miss, rule_free_string
 from clmtracing.watermark.rules import Rule, resolve_rule, secret_rule
 from clmtracing.watermark.samples import Sample
 
-
 _DECOYS = 3
 
 

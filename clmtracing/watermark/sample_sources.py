@@ -13,15 +13,17 @@ from clmtracing.watermark.samples import FIELD_NAMES, Sample, sample_from
 from clmtracing.watermark.stdlib_samples import stdlib_samples
 
 _MAX_CHARACTERS = 8000
-_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".txt"}
+SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".txt"}
 
 
 def load_samples(source: str | None, count: int) -> list[Sample]:
     """The first `count` usable samples of the source."""
     if source is None:
         return list(stdlib_samples("train")[:count])
+    if not source:
+        raise CLMTracingError("Name a file or a data set for the samples.")
     path = Path(source).expanduser()
-    records = _file_records(path) if path.is_file() or path.suffix.lower() in _SUFFIXES else _hub_records(source)
+    records = _file_records(path) if path.is_file() or path.suffix.lower() in SUFFIXES else _hub_records(source)
     samples = list(islice(_samples(records, source), count))
     if not samples:
         raise CLMTracingError(f"{source} holds no samples.")
@@ -48,7 +50,7 @@ def _file_records(path: Path) -> Iterable[object]:
             return _parquet_records(path)
         case ".txt":
             return re.split(r"\n\s*\n(?=\S)", "\n".join(read_text(path).splitlines()))
-    raise CLMTracingError(f"{path.name}: samples come as {', '.join(sorted(_SUFFIXES))}.")
+    raise CLMTracingError(f"{path.name}: samples come as {', '.join(sorted(SUFFIXES))}.")
 
 
 def json_records(text: str, name: str) -> Iterator[object]:

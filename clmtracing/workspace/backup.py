@@ -25,8 +25,9 @@ def backup(workspace: Workspace, out: Path | str) -> Path:
                 database.backup(copy)
             archive.write(snapshot, REGISTRY, zipfile.ZIP_DEFLATED)
         # A file is always written before its row, so these cover every row of the snapshot.
-        for file in sorted(workspace.folder.glob("watermarks/*/*.safetensors")):
-            archive.write(file, file.relative_to(workspace.folder))
+        for file in sorted(workspace.folder.glob("watermarks/*/*")):
+            if file.suffix in {".safetensors", ".json"}:
+                archive.write(file, file.relative_to(workspace.folder))
     return out
 
 

@@ -39,6 +39,29 @@ SCRIPTS = (
         watermark INTEGER NOT NULL REFERENCES watermarks,
         record TEXT NOT NULL
     );
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        kind TEXT NOT NULL,
+        watermark TEXT,
+        subject TEXT NOT NULL,
+        queue TEXT NOT NULL,
+        arguments TEXT NOT NULL,
+        created TEXT NOT NULL,
+        state TEXT NOT NULL DEFAULT 'queued',
+        pid INTEGER,
+        stage TEXT NOT NULL DEFAULT '',
+        done INTEGER NOT NULL DEFAULT 0,
+        total INTEGER NOT NULL DEFAULT 1,
+        seconds_left REAL,
+        error TEXT,
+        result TEXT
+    );
+    CREATE INDEX jobs_by_state ON jobs (state);
+    CREATE TABLE job_events (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        event TEXT NOT NULL
+    );
+    CREATE INDEX job_events_by_job ON job_events (job);
     """,
 )
 

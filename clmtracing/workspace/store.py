@@ -1,5 +1,6 @@
 """The workspace's folder and its SQLite registry. Every path in it is relative, so it can be copied anywhere."""
 
+import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -65,6 +66,13 @@ class Workspace:
             folder /= part
             folder.mkdir(mode=0o700, exist_ok=True)
         return folder
+
+    def keep(self, name: str, data: bytes) -> Path:
+        """Cache a file that passes between a page and a job. Only its suffix is taken from its name."""
+        path = self.subfolder("cache") / f"file-{hashlib.sha256(data).hexdigest()[:16]}{Path(name).suffix}"
+        if not path.exists():
+            write_private(path, data)
+        return path
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -17,6 +17,17 @@ class Trace(Verdict):
     max_queries: int
     transcript: list[Exchange]
 
+    def as_row(self) -> dict[str, object]:
+        return {
+            "trace": self.id,
+            "at": self.at,
+            "suspect": self.suspect,
+            "verdict": self.verdict,
+            "recipients": ", ".join(self.recipients),
+            "bound": f"{self.false_accusation_bound:.1e}" if self.recipients else "",
+            "exposed triggers only": self.exposed_triggers_only,
+        }
+
 
 def record_exposure(workspace: Workspace, watermark: Watermark, trigger: int, place: str) -> None:
     with workspace.writing() as database:

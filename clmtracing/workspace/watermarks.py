@@ -16,7 +16,7 @@ from clmtracing.watermark.codes import CodeSpace, clean_name, normalise_name
 from clmtracing.watermark.design import Design
 from clmtracing.workspace.store import Workspace, now, write_private
 
-SCORES, PREPARED = "scores.safetensors", "prepared.safetensors"
+SCORES, PREPARED, TOKENS = "scores.safetensors", "prepared.safetensors", "tokens.json"
 _COLUMNS = "id, name, folder, created, design, training"
 
 
@@ -113,6 +113,7 @@ def delete_watermark(workspace: Workspace, name: str) -> None:
             raise CLMTracingError(f"The watermark {name!r} has recipients, whose copies nothing else can trace.")
         for table in ("exposures", "traces"):
             database.execute(f"DELETE FROM {table} WHERE watermark = ?", (watermark.id,))
+        database.execute("DELETE FROM jobs WHERE watermark = ?", (watermark.name,))
         database.execute("DELETE FROM watermarks WHERE id = ?", (watermark.id,))
     shutil.rmtree(watermark.folder, ignore_errors=True)
 

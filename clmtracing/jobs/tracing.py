@@ -1,0 +1,38 @@
+"""Traces as jobs, with every credential kept out of the stored arguments."""
+
+from collections.abc import Callable, Sequence
+
+from clmtracing.errors import CLMTracingError
+from clmtracing.jobs.queue import submit
+from clmtracing.tracing.suspects.options import Connection
+from clmtracing.tracing.suspects.remote import as_url, shown
+from clmtracing.workspace.jobs import Job
+from clmtracing.workspace.store import Workspace
+
+# Each waiting job is a process.
+MAX_SUSPECTS = 50
+
+
+def submit_trace(
+    workspace: Workspace,
+    name: str,
+    suspects: Sequence[str],
+    connection: Connection,
+    device: Callable[[], str],
+    all_triggers: bool = False,
+    spend_reserve: bool = False,
+) -> list[Job]:
+    """One job for each suspect. URLs share a queue, so each trace knows what the one before it exposed."""
+    if len(suspects) > MAX_SUSPECTS:
+        raise CLMTracingError(f"Trace at most {MAX_SUSPECTS} suspects at a time: this list has {len(suspects):,}.")
+    urls = {suspect: as_url(suspect) for suspect in suspects}
+    if connection.secret and len({url.netloc for url in urls.values() if url}) > 1:
+        raise CLMTracingError("One API key would be sent to several hosts: trace them one host at a time.")
+    jobs = []
+    for suspect, url in urls.items():
+        label, queue = (shown(url), "network") if url else (suspect, device())
+        arguments = {"name": name, "suspect": label, "connection": connection}
+        arguments |= {"all_triggers": all_triggers, "spend_reserve": spend_reserve} | ({} if url else {"device": queue})
+        secrets = {"suspect": suspect, "connection": dict(connection)}
+        jobs.append(submit(workspace, "trace", arguments, queue, subject=label, secrets=secrets))
+    return jobs

@@ -1,0 +1,1 @@
+"""What the Streamlit pages share: the launch, the guard, and widgets that keep users' text as text."""
