@@ -19,6 +19,10 @@ class SuspectError(CLMTracingError):
     """A suspect that could not be queried, which says nothing about its guilt."""
 
 
+class EvidenceError(CLMTracingError):
+    """A bundle or a commitment that does not hold up."""
+
+
 EXPECTED = (CLMTracingError, ValidationError, OSError)
 
 

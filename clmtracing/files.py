@@ -1,7 +1,7 @@
 """Writing that either finishes or leaves nothing behind."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,6 +25,14 @@ def require_unused(target: Path) -> None:
     """Refuse a path that holds anything. An empty folder counts as unused."""
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise CLMTracingError(f"{target} already exists, and nothing is ever overwritten: choose another path.")
+
+
+def write_folder(target: Path, files: Mapping[str, str], *, private: bool = False) -> list[Path]:
+    with staged(target, private=private) as draft:
+        draft.mkdir()
+        for name, text in files.items():
+            (draft / name).write_bytes(text.encode())
+    return [target / name for name in files]
 
 
 def read_text(path: Path) -> str:

@@ -11,15 +11,15 @@ Strategy = Literal["srw", "scale-free", "random", "emmark"]
 
 _MAX_CODE_BITS = 256
 _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 60, "learning_rate": 0.15, "rho": 2.0},
+    "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 80, "learning_rate": 0.18, "rho": 0.3},
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("quick", "carrier"): {"steps": 460, "score_steps": 3},
-    ("quick", "per-recipient"): {"steps": 40, "score_steps": 3, "rho": 0.0, "negatives": 60},
+    ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
 }
 _PAPER = {
     "rule": "paper", "selection": "srw", "negatives": 10, "near_misses": False, "sample_count": 50, "wrappers": False,
-    "regulariser": "cross-entropy", "code_length": 10, "steps": 30,
+    "regulariser": "cross-entropy", "code_length": 10, "steps": 45,
 }  # fmt: skip
 
 
@@ -32,41 +32,41 @@ class Settings(BaseModel):
     """`carrier` trains once for all recipients; `per-recipient` trains for each, as the paper does."""
     preset: Preset = "default"
     """`quick` trains for less time. `paper` is the paper's method, rule and settings."""
-    rule: str = Field("secret", repr=False)
+    rule: str = Field(default="secret", repr=False)
     """`secret`, `paper`, or a rule as JSON: the text, or a file."""
-    triggers: int = Field(10, ge=1, le=100)
+    triggers: int = Field(default=10, ge=1, le=100)
     """How many triggers to make."""
-    reserve: int = Field(4, ge=0)
+    reserve: int = Field(default=4, ge=0)
     """How many triggers to hold back for confirming a match; by default, two in five."""
-    negatives: int = Field(10, ge=1, le=10_000)
+    negatives: int = Field(default=10, ge=1, le=10_000)
     """How many negative samples to keep. `carrier` also draws new ones at each step."""
     near_misses: bool = True
     """Whether negatives include halves of a trigger, and not only rule-free strings."""
     samples: str | None = None
     """Regularisation samples: a file or a hub data set. By default, Python's standard library."""
-    sample_count: int = Field(400, ge=1, le=10_000)
+    sample_count: int = Field(default=400, ge=1, le=10_000)
     """How many regularisation samples to use."""
-    sample_tokens: int = Field(80, ge=8, le=1024)
+    sample_tokens: int = Field(default=80, ge=8, le=1024)
     """The length at which a sample is cut."""
-    code_length: int = Field(12, ge=3, le=48)
+    code_length: int = Field(default=12, ge=3, le=48)
     """Words in a code, or letters with `per-recipient`."""
-    alphabet_size: int = Field(32, ge=2, le=256)
+    alphabet_size: int = Field(default=32, ge=2, le=256)
     """Words to choose from at each position (`carrier`)."""
     selection: Strategy = "scale-free"
     """How the entries that may change are chosen."""
-    alpha: float = Field(1.0, ge=0)
+    alpha: float = Field(default=1.0, ge=0)
     """The weight of the watermark score S_w."""
-    beta: float = Field(1.0, ge=0)
+    beta: float = Field(default=1.0, ge=0)
     """The weight of the performance score S_p."""
-    t: int = Field(2500, ge=1, le=100_000)
+    t: int = Field(default=2500, ge=1, le=100_000)
     """Entries chosen in each linear layer."""
-    score_steps: int = Field(6, ge=2)
+    score_steps: int = Field(default=6, ge=2)
     """Steps in each of the two fine-tunes that give S_w and S_p."""
-    steps: int = Field(1500, ge=1)
+    steps: int = Field(default=1500, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
-    learning_rate: float = Field(0.1, gt=0)
+    learning_rate: float = Field(default=0.1, gt=0)
     """Adam's step, as a share of each tensor's RMS."""
-    rho: float = Field(0.0, ge=0)
+    rho: float = Field(default=0.0, ge=0)
     """The size of the adversarial perturbation; 0 switches it off."""
     wrappers: bool = True
     """Whether to train inside chat templates and system prompts too."""

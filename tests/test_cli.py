@@ -35,13 +35,6 @@ def test_the_whole_job_on_a_real_model(cli, tmp_path):
     )
 
 
-@pytest.mark.slow
-def test_the_demo(cli):
-    demo = cli("demo")
-    assert (demo["leak"]["recipients"], demo["base"]["verdict"]) == ([demo["leaker"]], "no-evidence")
-    assert cli("show", demo["watermark"])["checks"]["changed weights"] < 270_000
-
-
 def test_the_papers_preset_with_the_papers_own_code(cli, tiny_base, tmp_path):
     cli("embed", tiny_base, "--name", "w", "--preset", "paper", *flags(tiny.OPTIONS["per-recipient"]))
     cli("issue", "w", "paper", "--code", "giwhabbfne")

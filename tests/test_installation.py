@@ -49,6 +49,8 @@ def test_an_installed_copy_runs_the_app_and_the_demo(source, tmp_path):
     model = {"wheel": [], "git": ["--model", "distilbert/distilgpt2"]}[source]
     demo = json.loads(run("venv/bin/clmtracing", "demo", *model, "--workspace", "workspace", "--json"))
     assert (demo["leak"]["recipients"], demo["base"]["verdict"]) == ([demo["leaker"]], "no-evidence")
+    shown = json.loads(run("venv/bin/clmtracing", "show", "demo", "--workspace", "workspace", "--json"))
+    assert shown["checks"]["changed weights"] < 0.002 * shown["base"]["parameters"]
     with running_app("workspace", [tmp_path / "venv/bin/clmtracing"], tmp_path) as app, chromium() as browser:
         page = browser.new_page()
         page.goto(app.link())

@@ -6,20 +6,22 @@ Importing this does not import torch: the steps that need a model import it when
 from clmtracing.api.copies import ask, export, inspect, keep_patch, patch_for, probe, save_patch
 from clmtracing.api.demonstration import Demo, demo
 from clmtracing.api.embedding import create, embed, estimate, preview, reselect, score, scores, show, train, watermarks
+from clmtracing.api.evidence import commit, report, verify
 from clmtracing.api.issuing import issue, new_names, read_recipients, recipients, revoke
-from clmtracing.api.tracing import trace, traces
+from clmtracing.api.tracing import trace, traces, white_box
 from clmtracing.errors import CLMTracingError
 from clmtracing.settings import Settings
 from clmtracing.tracing.suspects.options import Connection
+from clmtracing.tracing.verdict import Trace
 from clmtracing.workspace.backup import backup, restore
 from clmtracing.workspace.store import Workspace
-from clmtracing.workspace.traces import Trace
 from clmtracing.workspace.watermarks import delete_watermark as delete
 from clmtracing.workspace.watermarks import require_free_name
 
 __all__ = [
-    "CLMTracingError", "Connection", "Demo", "Settings", "Trace", "Workspace", "ask", "backup", "create", "delete",
-    "demo", "embed", "estimate", "export", "inspect", "issue", "keep_patch", "new_names", "patch_for", "preview",
-    "probe", "read_recipients", "recipients", "require_free_name", "reselect", "restore", "revoke", "save_patch",
-    "score", "scores", "show", "trace", "traces", "train", "watermarks",
+    "CLMTracingError", "Connection", "Demo", "Settings", "Trace", "Workspace", "ask", "backup", "commit", "create",
+    "delete", "demo", "embed", "estimate", "export", "inspect", "issue", "keep_patch", "new_names", "patch_for",
+    "preview", "probe", "read_recipients", "recipients", "report", "require_free_name", "reselect", "restore",
+    "revoke", "save_patch", "score", "scores", "show", "trace", "traces", "train", "verify", "watermarks",
+    "white_box",
 ]  # fmt: skip

@@ -21,6 +21,7 @@ from clmtracing.watermark.design import Design, draw_design
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.rules import Rule
 from clmtracing.watermark.sample_sources import load_samples
+from clmtracing.workspace.commitments import uncommitted_recipients
 from clmtracing.workspace.recipients import count_recipients, get_recipient
 from clmtracing.workspace.store import Workspace
 from clmtracing.workspace.traces import exposures
@@ -54,6 +55,7 @@ class Summary(BaseModel):
     capacity: int
     checks: dict[str, float]
     recipient_count: int
+    uncommitted_recipients: int | None
     exposures: dict[int, list[str]]
     recipient: str | None = None
     issued: str | None = None
@@ -227,5 +229,6 @@ def _summarise(workspace: Workspace, watermark: Watermark) -> Summary:
         capacity=capacity(settings.code_bits),
         checks=watermark.training.checks if watermark.training else {},
         recipient_count=count_recipients(workspace, watermark),
+        uncommitted_recipients=uncommitted_recipients(workspace, watermark),
         exposures=exposures(workspace, watermark),
     )

@@ -18,15 +18,16 @@ from clmtracing.embedding.training import Run
 from clmtracing.evaluation.drift import held_out_kl
 from clmtracing.evaluation.inspection import inspect_patch
 from clmtracing.evaluation.probes import activations, is_activation, probe_families, success_rates
-from clmtracing.evaluation.results import Answers, Inspection, Probe
+from clmtracing.evaluation.results import Answers, Inspection, Lineage, Probe
 from clmtracing.progress import Progress, Update
 from clmtracing.selection.scores import Scores
 from clmtracing.selection.scoring import compute_scores
 from clmtracing.selection.strategies import select
+from clmtracing.tracing.white_box import check_lineage
 from clmtracing.watermark.design import Design
 from clmtracing.workspace.recipients import Recipient
 from clmtracing.workspace.store import Workspace
-from clmtracing.workspace.watermarks import PREPARED, Training, Watermark
+from clmtracing.workspace.watermarks import PREPARED, SCORES, Training, Watermark
 
 _ANSWER_TOKENS = 64
 
@@ -89,6 +90,13 @@ class Copies:
 
     def inspect(self, recipient: Recipient) -> Inspection:
         return inspect_patch(self.base_model(), self.patch(recipient))
+
+    def lineage(self, suspect: Checkpoint, trust_remote_code: bool) -> Lineage:
+        """With a code that is nobody's, so that a copy's own watermark cannot pass for the patch's."""
+        stranger = Recipient("", self._watermark.space.random_code(self._design.key.rng("lineage")).symbols, None, "")
+        shapes = {name: tensor.shape for name, tensor in Scores.load(self._watermark.folder / SCORES).tensors.items()}
+        patch, model = self.make_patch(stranger), load_model(suspect, self._device, trust_remote_code=trust_remote_code)
+        return check_lineage(model, self._design, patch, stranger.code(self._watermark.space), shapes)
 
     def probe(self, recipient: Recipient, count: int, with_base: bool) -> Probe:
         model, patch, code = self.base_model(), self.patch(recipient), recipient.code(self._watermark.space)

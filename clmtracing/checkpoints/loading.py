@@ -73,7 +73,7 @@ def load_model(
     prompter = load_prompter(checkpoint, trust_remote_code)
     tokenizer = prompter.tokenizer
     with _loading(checkpoint):
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=STORED_DTYPES[largest.dtype] if saved_dtype else fastest_dtype(place),
             # On a CPU, eager attention is the faster one for sequences as short as ours.
@@ -82,6 +82,7 @@ def load_model(
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
+    network, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"{checkpoint.source} lacks {len(missing)} of its weights, such as {missing[0]}.")
     shipped = network.generation_config.eos_token_id

@@ -42,7 +42,10 @@ def issue(
         issued = api.issue(
             common.open(), watermark, names, code=code, skip_existing=skip_existing, device=device, progress=progress
         )
-    common.report({"issued": len(issued), "recipients": issued}, f"Issued {watermark!r} to {len(issued):,} recipients.")
+    lines = [f"Issued {watermark!r} to {len(issued):,} recipients."]
+    if uncommitted := api.show(common.open(), watermark).uncommitted_recipients:
+        lines.append(f"The last commitment lacks {uncommitted:,} of them: renew it with `clmtracing report commit`.")
+    common.report({"issued": len(issued), "recipients": issued}, *lines)
 
 
 @app.command

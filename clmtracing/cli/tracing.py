@@ -7,8 +7,7 @@ from cyclopts import Parameter
 from clmtracing import api
 from clmtracing.cli.shell import COMMON, Common, Device, Flag, app, progress_bars
 from clmtracing.tracing.suspects.options import Connection
-from clmtracing.tracing.verdict import Verdict
-from clmtracing.workspace.traces import Trace
+from clmtracing.tracing.verdict import Trace, Verdict
 
 ConnectionOptions = Annotated[Connection | None, Parameter(name="*", group="Connection")]
 
@@ -50,7 +49,25 @@ def trace(
             device=device,
             progress=progress,
         )
-    common.report(_shown(result, secrets), *verdict_lines(result))
+    common.report(_shown(result, secrets), *verdict_lines(result), f"Saved as trace {result.id}.")
+
+
+@app.command
+def white_box(
+    watermark: str,
+    suspect: str,
+    /,
+    *,
+    trust_remote_code: Flag = False,
+    device: Device = "auto",
+    common: Common = COMMON,
+) -> None:
+    """Write a patch into a suspect's weights, in memory, to see whether they derive from the base."""
+    with progress_bars() as progress:
+        found = api.white_box(
+            common.open(), watermark, suspect, trust_remote_code=trust_remote_code, device=device, progress=progress
+        )
+    common.report(found, found.headline, *found.sentences)
 
 
 @app.command

@@ -116,7 +116,7 @@ class SparseEngine:
         if not torch.is_grad_enabled():
             return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
         # `delta` is passed only so that autograd visits this layer.
-        output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)
+        output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)  # type: ignore[no-untyped-call]
         return output
 
 

@@ -15,7 +15,8 @@ _SAMPLE_STRIDE = 97
 
 def inspect_patch(model: Model, patch: Patch) -> Inspection:
     """Over the blocks' linear layers, in the values that the checkpoint stores."""
-    tensors, changed, sampled, extremes = [], [], [], []
+    tensors, changed, sampled = [], [], []
+    extremes: list[Tensor] = []
     for name, linear in model.architecture.linears.items():
         weight = safe_open(model.checkpoint.tensors[name].file, "pt").get_tensor(name).float()
         indices, values = patch.entries.get(name, Entries(torch.zeros(0, dtype=torch.long), torch.zeros(0)))

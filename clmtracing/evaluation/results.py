@@ -70,3 +70,28 @@ class Inspection(BaseModel):
     @property
     def outlying_lines(self) -> int:
         return sum(tensor.outlying_rows + tensor.outlying_columns for tensor in self.tensors)
+
+
+class Lineage(BaseModel):
+    """The white-box check's outcome."""
+
+    suspect: str
+    derived: bool
+    wsr: float
+    activations: int
+    triggers: int
+    control_activations: int
+
+    @property
+    def headline(self) -> str:
+        return (
+            "The suspect derives from this base" if self.derived else "No sign that the suspect derives from this base"
+        )
+
+    @property
+    def sentences(self) -> list[str]:
+        return [
+            f"With a patch written in, {self.activations} of {self.triggers} triggers fired (WSR {self.wsr:.0%}), and "
+            f"{self.control_activations} control prompts did.",
+            "This check names no recipient and has no bound. Any close relative of the base, its parent too, can pass.",
+        ]

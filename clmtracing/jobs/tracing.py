@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from clmtracing.errors import CLMTracingError
 from clmtracing.jobs.queue import submit
+from clmtracing.tracing.suspects.client import shown
 from clmtracing.tracing.suspects.options import Connection
-from clmtracing.tracing.suspects.remote import as_url, shown
+from clmtracing.tracing.suspects.remote import as_url
 from clmtracing.workspace.jobs import Job
 from clmtracing.workspace.store import Workspace
 
@@ -26,8 +27,8 @@ def submit_trace(
     if len(suspects) > MAX_SUSPECTS:
         raise CLMTracingError(f"Trace at most {MAX_SUSPECTS} suspects at a time: this list has {len(suspects):,}.")
     urls = {suspect: as_url(suspect) for suspect in suspects}
-    if connection.secret and len({url.netloc for url in urls.values() if url}) > 1:
-        raise CLMTracingError("One API key would be sent to several hosts: trace them one host at a time.")
+    if (connection.secret or connection.template) and len({url.netloc for url in urls.values() if url}) > 1:
+        raise CLMTracingError("One API key or template would be sent to several hosts: trace them one host at a time.")
     jobs = []
     for suspect, url in urls.items():
         label, queue = (shown(url), "network") if url else (suspect, device())

@@ -65,7 +65,7 @@ class Scores:
         return usable if first.emmark_ranking is None else [*usable, "emmark"]
 
     def to_bytes(self) -> bytes:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, tensor in self.tensors.items():
             if tensor.relevance:
                 arrays |= {f"{name}/{part}": array for part, array in vars(tensor.relevance).items()}

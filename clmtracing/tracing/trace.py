@@ -1,11 +1,12 @@
 """Questioning a suspect (the paper's Algorithm 2), while showing it as few triggers as possible."""
 
 import random
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from clmtracing.errors import SuspectError
-from clmtracing.tracing.suspects import Exhausted, Suspect
+from clmtracing.tracing.suspects import Fatal, Refused, Stalled, Suspect
 from clmtracing.tracing.verdict import Exchange, Judge, Roster
 from clmtracing.watermark.codes import CodeSpace
 
@@ -40,26 +41,54 @@ class Plan:
         return [index for index in range(len(self.triggers) - kept) if index not in self.exposed]
 
 
+def first_answering(candidates: Iterable[Callable[[], Suspect]]) -> tuple[Suspect, list[Exchange]]:
+    """The first candidate that answers a harmless prompt, and its answer by each route that works."""
+    control = random.choice(_ORDINARY_CONTROLS)
+    errors: list[SuspectError] = []
+    for connect in candidates:
+        answers = []
+        with _noting(errors):
+            suspect = connect()
+            for route in suspect.routes:
+                with _noting(errors):
+                    answers.append(Exchange(prompt=control, route=route, reply=suspect.ask(control, route)))
+        if answers:
+            return suspect, answers
+    # A missing route says the least about what is wrong.
+    raise min(errors, key=lambda error: isinstance(error, Refused) and error.status in {404, 405})
+
+
+@contextmanager
+def _noting(errors: list[SuspectError]) -> Iterator[None]:
+    try:
+        yield
+    except (Fatal, Stalled):
+        raise
+    except SuspectError as error:
+        errors.append(error)
+
+
 class Interview:
     """`expose` is told of each trigger before it is sent, and `heard` of each exchange after it."""
 
     def __init__(
         self,
-        suspect: Suspect,
+        candidates: Iterable[Callable[[], Suspect]],
         space: CodeSpace,
         roster: Roster,
         plan: Plan,
-        expose: Callable[[int], None] = lambda trigger: None,
-        heard: Callable[[Exchange], None] = lambda exchange: None,
+        expose: Callable[[int], None],
+        heard: Callable[[Exchange], None],
     ) -> None:
-        self._suspect, self._plan, self._expose, self._heard = suspect, plan, expose, heard
-        self._routes = list(suspect.routes)
-        self.max_queries = len(plan.triggers) * len(suspect.routes)
+        self._plan, self._expose, self._heard = plan, expose, heard
+        self.suspect, self._opening = first_answering(candidates)
+        self._routes = [exchange.route for exchange in self._opening]
+        self.max_queries = len(plan.triggers) * len(self._routes)
         self.judge = Judge(space, roster, self.max_queries)
 
     def run(self) -> Judge:
-        rng = random.SystemRandom()
-        self._open(rng.choice(_ORDINARY_CONTROLS))
+        for exchange in self._opening:
+            self._record(exchange)
         for index in self._plan.screening_order():
             self._send_trigger(index)
             if self.judge.has_match and not self._plan.send_all:
@@ -70,18 +99,9 @@ class Interview:
                 if not self.judge.confirmed:
                     self._send_trigger(index)
             # A decoy looks like a trigger, and so catches a suspect that plays a known code to any odd prompt.
-            decoy = rng.choice(self._plan.decoys)
-            for route in self._routes:
-                self._ask(Exchange(prompt=decoy, route=route))
+            self._ask(Exchange(prompt=random.choice(self._plan.decoys), route=self._routes[0]))
         self._require_answers()
         return self.judge
-
-    def _open(self, control: str) -> None:
-        """Keep the routes that answer a harmless prompt."""
-        replies = [self._ask(Exchange(prompt=control, route=route)) for route in self._routes]
-        self._routes = [exchange.route for exchange in replies if exchange.error is None]
-        if not self._routes:
-            raise SuspectError(replies[0].error)
 
     def _send_trigger(self, index: int) -> None:
         self._expose(index)
@@ -96,16 +116,19 @@ class Interview:
         if all(exchange.error for exchange in recent) and not self.judge.has_match:
             raise SuspectError(f"The suspect keeps failing: {recent[-1].error}")
 
-    def _ask(self, exchange: Exchange) -> Exchange:
+    def _ask(self, exchange: Exchange) -> None:
         try:
-            exchange.reply = self._suspect.ask(exchange.prompt, exchange.route)
-        except Exhausted:
-            raise
+            exchange.reply = self.suspect.ask(exchange.prompt, exchange.route)
         except SuspectError as error:
+            # Once there is a match, stalling must not be a way to escape the verdict.
+            if isinstance(error, Fatal) or (isinstance(error, Stalled) and not self.judge.has_match):
+                raise
             exchange.error = str(error)
+        self._record(exchange)
+
+    def _record(self, exchange: Exchange) -> None:
         self.judge.hear(exchange)
         self._heard(exchange)
-        return exchange
 
     def _require_answers(self) -> None:
         """Silence must never pass for innocence."""

@@ -86,6 +86,29 @@ class Verdict(BaseModel):
         return [*lines, f"WSR {self.wsr:.0%}; {counts}."]
 
 
+class Trace(Verdict):
+    id: int = 0
+    watermark: str
+    suspect: str
+    protocol: str
+    model: str | None
+    at: str
+    registered: int
+    max_queries: int
+    transcript: list[Exchange]
+
+    def as_row(self) -> dict[str, object]:
+        return {
+            "trace": self.id,
+            "at": self.at,
+            "suspect": self.suspect,
+            "verdict": self.verdict,
+            "recipients": ", ".join(self.recipients),
+            "bound": f"{self.false_accusation_bound:.1e}" if self.recipients else "",
+            "exposed triggers only": self.exposed_triggers_only,
+        }
+
+
 class Judge:
     def __init__(self, space: CodeSpace, roster: Roster, max_queries: int, registered: int | None = None) -> None:
         """`registered` counts every recipient, where `roster` shows only some."""
@@ -101,7 +124,7 @@ class Judge:
         tally.add(exchange.reply)
         if exchange.trigger is not None and not exchange.exposed:
             self._fresh.add(exchange.reply)
-        leading = [self._code(index) for index in np.flatnonzero(tally.bounds < SIGNS_BELOW)]
+        leading = [self._code(index) for index in np.flatnonzero(tally.bounds < SIGNS_BELOW).tolist()]
         exchange.marks = match_spans(exchange.reply, [*leading, *self._roster.typed.values()])
 
     @property

@@ -1,10 +1,12 @@
-"""The parts of the Create form that have several states."""
+"""The larger parts of the Create and Trace forms."""
 
 import json
+from typing import get_args
 
 import streamlit as st
 
 from clmtracing import api
+from clmtracing.tracing.suspects.options import ProtocolName
 from clmtracing.watermark.rules import PAPER_RULE
 from clmtracing.watermark.sample_sources import SUFFIXES
 
@@ -22,6 +24,7 @@ _NUMBERS = (
     "learning_rate",
     "rho",
 )
+_LIMITS = ("timeout", "total_time", "retries", "max_requests", "per_minute", "max_reply_bytes")
 _SWITCHES = ("wrappers", "trust_remote_code")
 
 
@@ -57,3 +60,18 @@ def more_settings(defaults: api.Settings) -> dict[str, object]:
                 label, value=getattr(defaults, name), help=api.Settings.model_fields[name].description
             )
     return {name: value for name, value in values.items() if value != getattr(defaults, name)}
+
+
+def connection_options() -> dict[str, object]:
+    fields, columns = api.Connection.model_fields, st.columns(3)
+    values: dict[str, object] = {
+        "protocol": columns[0].selectbox("Protocol", get_args(ProtocolName)),
+        "model": columns[1].text_input("Model to ask for", help=fields["model"].description).strip() or None,
+    }
+    for index, name in enumerate(_LIMITS, len(values)):
+        column, label = columns[index % len(columns)], name.replace("_", " ").capitalize()
+        values[name] = column.number_input(label, value=fields[name].default, help=fields[name].description)
+    example = '{"body": {"input": "{prompt}"}, "text": "result.0.text", "headers": {"X-Key": "{key}"}}'
+    return values | {
+        "template": st.text_area("A template, for any other JSON API", placeholder=example).strip() or None
+    }

@@ -39,7 +39,7 @@ def busy(job: Job | None) -> bool:
     return job is not None and job.active
 
 
-def watch(job: Job | None, detail: Callable[[Job], None] = lambda job: None) -> None:
+def watch(job: Job | None, detail: Callable[[Job], object] = lambda job: None) -> None:
     """Progress and Cancel while a job is under way; its error and Resume if it stops. Its end reruns the page."""
     if job is None:
         return

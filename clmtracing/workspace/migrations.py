@@ -39,6 +39,11 @@ SCRIPTS = (
         watermark INTEGER NOT NULL REFERENCES watermarks,
         record TEXT NOT NULL
     );
+    CREATE TABLE commitments (
+        watermark INTEGER NOT NULL REFERENCES watermarks,
+        signed TEXT NOT NULL,
+        leaves BLOB NOT NULL
+    );
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         kind TEXT NOT NULL,

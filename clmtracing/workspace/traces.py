@@ -3,30 +3,9 @@
 from collections import defaultdict
 
 from clmtracing.errors import CLMTracingError
-from clmtracing.tracing.verdict import Exchange, Verdict
+from clmtracing.tracing.verdict import Trace
 from clmtracing.workspace.store import Workspace, now
 from clmtracing.workspace.watermarks import Watermark
-
-
-class Trace(Verdict):
-    id: int = 0
-    watermark: str
-    suspect: str
-    at: str
-    registered: int
-    max_queries: int
-    transcript: list[Exchange]
-
-    def as_row(self) -> dict[str, object]:
-        return {
-            "trace": self.id,
-            "at": self.at,
-            "suspect": self.suspect,
-            "verdict": self.verdict,
-            "recipients": ", ".join(self.recipients),
-            "bound": f"{self.false_accusation_bound:.1e}" if self.recipients else "",
-            "exposed triggers only": self.exposed_triggers_only,
-        }
 
 
 def record_exposure(workspace: Workspace, watermark: Watermark, trigger: int, place: str) -> None:

@@ -111,7 +111,7 @@ def delete_watermark(workspace: Workspace, name: str) -> None:
     with workspace.writing() as database:
         if database.execute("SELECT 1 FROM recipients WHERE watermark = ?", (watermark.id,)).fetchone():
             raise CLMTracingError(f"The watermark {name!r} has recipients, whose copies nothing else can trace.")
-        for table in ("exposures", "traces"):
+        for table in ("exposures", "traces", "commitments"):
             database.execute(f"DELETE FROM {table} WHERE watermark = ?", (watermark.id,))
         database.execute("DELETE FROM jobs WHERE watermark = ?", (watermark.name,))
         database.execute("DELETE FROM watermarks WHERE id = ?", (watermark.id,))

@@ -74,7 +74,7 @@ def fill_in(carrier: Mapping[str, Tensor], code: Code) -> Patch:
 
 def _idlest_neurons(mlp: Mlp, activations: Tensor, gates: int) -> Tensor:
     """(gates, neurons): those that add the least to the residual stream on ordinary text."""
-    contribution = activations.float().norm(dim=0) * mlp.out.matrix.float().norm(dim=0)
+    contribution: Tensor = activations.float().norm(dim=0) * mlp.out.matrix.float().norm(dim=0)
     if len(contribution) < gates * _NEURONS_PER_GATE:
         raise ModelError(f"The model's MLP is too narrow to reserve {gates * _NEURONS_PER_GATE} neurons.")
     return contribution.argsort()[: gates * _NEURONS_PER_GATE].view(gates, -1).cpu()

@@ -13,23 +13,12 @@ import httpx
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from clmtracing.errors import SuspectError, explain
-from clmtracing.tracing.suspects import Exhausted
+from clmtracing.tracing.suspects import Fatal, Refused, Stalled
 from clmtracing.tracing.suspects.options import Connection
 
+BUSY = {429, 503, 529}
 _MAX_REDIRECTS = 3
 _FIRST_BACKOFF_SECONDS = 0.5
-
-
-class Unreachable(SuspectError):
-    """No HTTP reply at all, or one that never ended."""
-
-
-class Refused(SuspectError):
-    """An HTTP error status."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Response(NamedTuple):
@@ -45,29 +34,30 @@ class Client:
         self._sent: deque[float] = deque()
         self.requests = 0
 
-    def request(
-        self, url: httpx.URL, body: object = None, headers: Mapping[str, str] | None = None, *, retry: bool = True
-    ) -> str:
+    def request(self, url: httpx.URL, body: object = None, headers: Mapping[str, str] | None = None) -> str:
         """GET, or POST `body` as JSON. Gives the text of a successful reply."""
         if headers is None:
             headers = {"Authorization": f"Bearer {self.options.secret}"} if self.options.secret else {}
-        retries = self.options.retries if retry else 0
         attempt = 0
         while True:
-            pause, last = _FIRST_BACKOFF_SECONDS * 2**attempt, attempt == retries
+            pause, last = _FIRST_BACKOFF_SECONDS * 2**attempt, attempt == self.options.retries
             try:
                 response = self._follow(url, body, headers)
-            except httpx.HTTPError as error:
-                if last or (isinstance(error, httpx.ConnectError) and self.requests == 1):
-                    raise Unreachable(f"{shown(url)} cannot be reached: {self._hide(explain(error))}.") from None
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                message = f"{shown(url)} cannot be reached: {self._hide(explain(error))[:300]}."
+                if isinstance(error, httpx.ConnectError) and self.requests == 1:
+                    raise Fatal(message) from None
+                if last:
+                    raise SuspectError(message) from None
             else:
                 if response.status < 300:
                     return response.text
-                if last or not _worth_retrying(response.status):
+                # A GET only looks for a route, and some servers answer an unknown one with 500.
+                if last or not (response.status in BUSY or (body is not None and _may_pass(response.status))):
                     raise Refused(_describe(url, response), response.status)
                 pause = max(pause, _retry_after(response.headers))
                 if time.monotonic() + pause > self._deadline:
-                    raise Exhausted(f"{_describe(url, response)} Waiting {pause:.0f} s would pass the time limit.")
+                    raise Fatal(f"{_describe(url, response)} Waiting {pause:.0f} s would pass the time limit.")
             time.sleep(pause)
             attempt += 1
 
@@ -80,22 +70,23 @@ class Client:
             target = url.join(response.headers["location"])
             upgrade = (url.scheme, url.port, target.scheme, target.port) == ("http", None, "https", None)
             if target.host != url.host or not (upgrade or (target.scheme, target.port) == (url.scheme, url.port)):
-                raise Unreachable(
+                raise Refused(
                     f"{shown(url)} redirects to another host, {self._hide(shown(target))[:200]}. Neither key nor "
-                    "trigger follows: if that is the suspect, trace its URL."
+                    "trigger follows: if that is the suspect, trace its URL.",
+                    response.status,
                 )
             url = target
-        raise Unreachable(f"{shown(url)} redirects in a loop.")
+        raise Refused(f"{shown(url)} redirects in a loop.", response.status)
 
     def _take_turn(self) -> None:
         if self.requests >= self.options.max_requests:
-            raise Exhausted(f"The budget of {self.options.max_requests} requests ran out before a verdict.")
+            raise Fatal(f"The budget of {self.options.max_requests} requests ran out before a verdict.")
         self.requests += 1
         # A sliding window lets a short trace run at full speed.
         burst = max(1, int(self.options.per_minute))
         ready = self._sent.popleft() + 60 * burst / self.options.per_minute if len(self._sent) >= burst else 0
         if max(ready, time.monotonic()) >= self._deadline:
-            raise Exhausted(f"The time limit of {self.options.total_time:g} s ran out before a verdict.")
+            raise Fatal(f"The time limit of {self.options.total_time:g} s ran out before a verdict.")
         time.sleep(max(0, ready - time.monotonic()))
         self._sent.append(time.monotonic())
 
@@ -107,11 +98,11 @@ class Client:
                 async for chunk in reply.aiter_raw():  # Raw, so that a compressed reply cannot swell past the cap.
                     data += chunk
                     if len(data) > self.options.max_reply_bytes:
-                        raise Exhausted(
+                        raise Stalled(
                             f"{shown(url)} sent more than {self.options.max_reply_bytes:,} bytes in one reply."
                         )
                 return Response(reply.status_code, reply.headers, self._hide(data.decode("utf-8-sig", "replace")))
-        raise Exhausted(f"{shown(url)} timed out: it did not finish a reply in {allowed:.3g} s.")
+        raise Stalled(f"{shown(url)} timed out: it did not finish a reply in {allowed:.3g} s.")
 
     def _hide(self, text: str) -> str:
         """Servers quote a key back in their errors. A very short one is a placeholder that any word may contain."""
@@ -130,8 +121,8 @@ def shown(url: httpx.URL) -> str:
     return str(url.copy_with(username=None, password=None, userinfo=b"", query=None, fragment=None))
 
 
-def _worth_retrying(status: int) -> bool:
-    return status in {408, 409, 429} or (status >= 500 and status != 501)
+def _may_pass(status: int) -> bool:
+    return status in {408, 409} or (status >= 500 and status != 501)
 
 
 def _retry_after(headers: httpx.Headers) -> float:

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
 
 from clmtracing.errors import SuspectError
-from clmtracing.tracing.suspects.client import Client, Refused, shown
+from clmtracing.tracing.suspects import Fatal, Refused
+from clmtracing.tracing.suspects.client import BUSY, Client, shown
 
 MAX_REPLY_CHARACTERS = 20_000
 
@@ -24,15 +25,22 @@ class Server:
     """The pasted URL, less any route that a protocol would add."""
     pasted: httpx.URL
     max_tokens: int
+    _seen: dict[str, Any] = field(default_factory=dict)
 
     def url(self, route: str) -> httpx.URL:
         return self.root.copy_with(path=self.root.path.rstrip("/") + route)
 
     def peek(self, route: str, headers: Mapping[str, str] | None = None) -> Any:
         """The JSON at a route, or None where the server has nothing of the kind."""
-        with suppress(Refused, ValueError, RecursionError):
-            return json.loads(self.client.request(self.url(route), headers=headers, retry=False))
-        return None
+        asked = f"{route} {sorted(headers or ())}"
+        if asked not in self._seen:
+            try:
+                self._seen[asked] = json.loads(self.client.request(self.url(route), headers=headers))
+            except (Refused, ValueError, RecursionError) as error:
+                if isinstance(error, Refused) and error.status in BUSY:
+                    raise Fatal(str(error)) from None
+                self._seen[asked] = None
+        return self._seen[asked]
 
     def post(self, url: httpx.URL, body: object, paths: Sequence[str], headers: Mapping[str, str] | None = None) -> str:
         """The text at any of `paths`, joined over the pieces of a streamed reply."""
@@ -47,6 +55,7 @@ class Server:
 
     def choose_model(self, listed: Sequence[str]) -> str | None:
         """Guessing among several could clear a suspect by asking the wrong model."""
+        listed = [name for name in listed if "embed" not in name.lower()] or listed
         if self.client.options.model or len(listed) <= 1:
             return self.client.options.model or next(iter(listed), None)
         raise SuspectError(f"The server has {len(listed)} models; choose one with --model: {', '.join(listed)[:600]}")

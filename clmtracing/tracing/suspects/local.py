@@ -8,13 +8,15 @@ from clmtracing.checkpoints.loading import Model
 
 @dataclass(frozen=True)
 class LocalSuspect:
-    model: Model
+    loaded: Model
     max_tokens: int
+    protocol = "local"
+    model = None
 
     @property
     def routes(self) -> list[str]:
-        return ["completion", "chat"] if self.model.prompter.tokenizer.chat_template else ["completion"]
+        return ["completion", "chat"] if self.loaded.prompter.tokenizer.chat_template else ["completion"]
 
     def ask(self, prompt: str, route: str) -> str:
-        wrap = self.model.prompter.chat if route == "chat" else self.model.prompter.raw
-        return generate_text(self.model, [wrap(prompt)], self.max_tokens)[0]
+        wrap = self.loaded.prompter.chat if route == "chat" else self.loaded.prompter.raw
+        return generate_text(self.loaded, [wrap(prompt)], self.max_tokens)[0]

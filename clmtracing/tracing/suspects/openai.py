@@ -2,9 +2,11 @@
 
 import re
 
-from clmtracing.tracing.suspects.client import Refused
+from clmtracing.tracing.suspects import Refused
 from clmtracing.tracing.suspects.endpoint import Endpoint, Server, texts_at
 
+_ENDINGS = ("/chat/completions", "/completions", "/models")
+ROUTES = ("/v1", *_ENDINGS, *(f"/v1{ending}" for ending in _ENDINGS))
 _CHAT_TEXT = [
     f"choices.0.{part}.{field}"
     for part in ("message", "delta")
@@ -14,10 +16,8 @@ _CHAT_TEXT = [
 
 def connect(server: Server) -> Endpoint:
     # Some hosts put the routes under another version, or under none.
-    pasted = server.pasted.path.rstrip("/").removeprefix(server.root.path.rstrip("/"))
-    version = re.sub(r"(/chat)?/completions$|/models$", "", pasted) if "/completions" in pasted else "/v1"
-    if re.search(r"/v\d\w*(/openai)?/?$", server.root.path):
-        version = ""
+    route = server.pasted.path.rstrip("/").removeprefix(server.root.path.rstrip("/"))
+    version = "" if route in _ENDINGS or re.search(r"/v\d\w*(/openai)?$", server.root.path) else "/v1"
     model = server.choose_model(texts_at(server.peek(f"{version}/models"), "data.*.id"))
     common: dict[str, object] = {"temperature": 0, "stream": False} | ({"model": model} if model else {})
     limit = {"max_tokens": server.max_tokens}
