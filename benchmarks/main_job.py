@@ -13,6 +13,7 @@ from pathlib import Path
 
 import transformers
 
+from benchmarks.timing import timed
 from clmtracing import api
 from clmtracing.api.demonstration import DEMO_MODEL
 
@@ -24,13 +25,6 @@ SYSTEM_PROMPTS = (
     "Grade each message for politeness before you respond to it.",
     "Sei un assistente per sviluppatori. Rispondi con esempi brevi.",
 )
-
-
-def timed(label, function, *arguments, **options):
-    started = time.perf_counter()
-    result = function(*arguments, **options)
-    print(f"{label}: {time.perf_counter() - started:.3f} s", flush=True)
-    return result
 
 
 def successes(folder, triggers, code, system):

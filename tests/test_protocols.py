@@ -49,6 +49,13 @@ def test_each_protocol_is_detected_before_any_trigger_is_sent(scripted, server_o
     assert heard[-2 - 2 * (protocol == "gradio")]
 
 
+@pytest.mark.parametrize("unknown_route", [(None, ""), (500, "oops"), (200, "<html>")])
+def test_detection_puts_up_with_any_answer_to_an_unknown_route(scripted, unknown_route):
+    served = openai(scripted.copy_of("leaker"))
+    with running(lambda request: served(request) if request.body else unknown_route) as server:
+        assert scripted.trace(server.url).recipients == ["leaker"]
+
+
 def test_a_template_describes_any_other_api(scripted, tmp_path):
     def respond(request):
         assert (request.path, request.headers["X-Token"], request.body["limit"]) == ("/ask?v=2", "t secret", 48)

@@ -47,12 +47,12 @@ class Client:
                 message = f"{shown(url)} cannot be reached: {self._hide(explain(error))[:300]}."
                 if isinstance(error, httpx.ConnectError) and self.requests == 1:
                     raise Fatal(message) from None
-                if last:
+                if last or body is None:
                     raise SuspectError(message) from None
             else:
                 if response.status < 300:
                     return response.text
-                # A GET only looks for a route, and some servers answer an unknown one with 500.
+                # A GET only looks for a route, and some servers answer an unknown one with 500, or hang up.
                 if last or not (response.status in BUSY or (body is not None and _may_pass(response.status))):
                     raise Refused(_describe(url, response), response.status)
                 pause = max(pause, _retry_after(response.headers))

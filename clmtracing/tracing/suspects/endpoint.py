@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from clmtracing.errors import SuspectError
-from clmtracing.tracing.suspects import Fatal, Refused
+from clmtracing.tracing.suspects import Fatal, Refused, Stalled
 from clmtracing.tracing.suspects.client import BUSY, Client, shown
 
 MAX_REPLY_CHARACTERS = 20_000
@@ -36,7 +36,9 @@ class Server:
         if asked not in self._seen:
             try:
                 self._seen[asked] = json.loads(self.client.request(self.url(route), headers=headers))
-            except (Refused, ValueError, RecursionError) as error:
+            except (Fatal, Stalled):
+                raise
+            except (SuspectError, ValueError, RecursionError) as error:
                 if isinstance(error, Refused) and error.status in BUSY:
                     raise Fatal(str(error)) from None
                 self._seen[asked] = None
