@@ -32,7 +32,9 @@ def redraw(page):
     if page.get_by_role("slider").count():
         before, started = page.get_by_test_id("stPlotlyChart").first.inner_text(), time.perf_counter()
         page.get_by_role("slider").nth(1).press("ArrowRight")
-        page.wait_for_function("old => document.querySelector('[data-testid=stPlotlyChart]').innerText !== old", arg=before)
+        page.wait_for_function(
+            "old => document.querySelector('[data-testid=stPlotlyChart]').innerText !== old", arg=before
+        )
         page.wait_for_function(_DRAWN, arg="Select")
         print(f"redraw after moving beta: {time.perf_counter() - started:.2f} s")
         page.get_by_role("slider").nth(1).press("ArrowLeft")

@@ -6,7 +6,6 @@ python -m benchmarks.sparse_step [MODEL]
 import json
 import multiprocessing
 import resource
-import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -29,7 +28,7 @@ from clmtracing.watermark.design import draw_design
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.sample_sources import load_samples
 
-STEPS, WARM_UP = 8, 2
+STEPS, WARM_UP = 10, 2
 
 
 class Sparse:
@@ -83,17 +82,26 @@ def first_gradients(source, kind, examples, dtype):
     return trainer.gradients().cpu()
 
 
-def measure(source, kind, batches):
-    model, selection = load(source)
-    trainer, seconds, on_gpu = kind(model, selection), [], model.device.type == "cuda"
-    for examples in batches:
-        started = time.perf_counter()
+def seconds(source, batches):
+    """The two take turns on each batch, so that a slow spell of the machine falls on both."""
+    trainers, totals = [kind(*load(source)) for kind in (Sparse, DenseMasked)], [0, 0]
+    for step, examples in enumerate(batches):
+        for index, trainer in enumerate(trainers):
+            started = time.perf_counter()
+            trainer.step(examples)
+            if trainer.model.device.type == "cuda":
+                torch.cuda.synchronize()
+            totals[index] += (time.perf_counter() - started) * (step >= WARM_UP)
+    return [total / (len(batches) - WARM_UP) for total in totals]
+
+
+def peak_megabytes(source, kind, batches):
+    trainer = kind(*load(source))
+    for examples in batches[:WARM_UP]:
         trainer.step(examples)
-        if on_gpu:
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return statistics.median(seconds[WARM_UP:]), (torch.cuda.max_memory_allocated() if on_gpu else resident) / 1e6
+    if trainer.model.device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def alone(function, *arguments):
@@ -115,7 +123,8 @@ def main(source=DEMO_MODEL):
     batches = alone(draw_batches, source)
     print(json.dumps({"gradient error against dense fp32": alone(gradient_errors, source, batches["paper preset"][0])}))
     for name, steps in batches.items():
-        (sparse, sparse_mb), (dense, dense_mb) = (alone(measure, source, kind, steps) for kind in (Sparse, DenseMasked))
+        sparse, dense = alone(seconds, source, steps)
+        sparse_mb, dense_mb = (alone(peak_megabytes, source, kind, steps) for kind in (Sparse, DenseMasked))
         print(
             f"{name}: sparse {sparse:.3f} s, dense {dense:.3f} s ({dense / sparse:.2f}x); "
             f"peak {sparse_mb:.0f} MB against {dense_mb:.0f} MB ({sparse_mb / dense_mb:.0%})",

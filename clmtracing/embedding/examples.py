@@ -49,11 +49,16 @@ def reply_logits(
     """The logits (labels, vocabulary) that predict each reply token, and those tokens."""
     read = torch.cat([at[len(example.prompt) - 1 :] for at, example in zip(places, examples, strict=True)])
     labels = torch.tensor([token for example in examples for token in example.reply], device=model.device)
-    return model.head(hidden[read]).float(), labels
+    return model.head(hidden[read]), labels
 
 
 def cross_entropy(model: Model, hidden: Tensor, places: Sequence[Tensor], examples: Sequence[Example]) -> Tensor:
-    return torch.nn.functional.cross_entropy(*reply_logits(model, hidden, places, examples))
+    return mean_loss(*reply_logits(model, hidden, places, examples))
+
+
+def mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    # The kernel sums in fp32 whatever it is given, and an fp32 copy of the logits would cost a seventh of a step.
+    return torch.nn.functional.cross_entropy(logits, labels, reduction="none").float().mean()
 
 
 def divergence(model: Model, hidden: Tensor, base_hidden: Tensor) -> Tensor:

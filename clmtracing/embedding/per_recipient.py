@@ -13,6 +13,7 @@ from clmtracing.embedding.checks import require_success
 from clmtracing.embedding.examples import (
     Example,
     divergence,
+    mean_loss,
     negative_examples,
     reply_example,
     reply_logits,
@@ -134,7 +135,7 @@ def _loss(
     def loss() -> tuple[Tensor, dict[str, float]]:
         hidden = packed.hidden(model)
         logits, labels = reply_logits(model, hidden, packed.places[: len(labelled)], labelled)
-        value = torch.nn.functional.cross_entropy(logits, labels)
+        value = mean_loss(logits, labels)
         lengths = [len(example.reply) for example in marked]
         right = (logits[: sum(lengths)].argmax(1) == labels[: sum(lengths)]).split(lengths)
         figures = {"wsr": sum(bool(tokens[:-1].all()) for tokens in right) / len(marked)}

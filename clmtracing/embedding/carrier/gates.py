@@ -75,9 +75,8 @@ class GateTraining:
 
         def loss() -> tuple[Tensor, dict[str, float]]:
             states = packed.input_of(self._model, self._reader).float()
-            drift = (states[torch.cat(packed.places[len(rows) :])] - base_states).square().sum(
-                1
-            ).mean() / self._variance
+            moved = states[torch.cat(packed.places[len(rows) :])] - base_states
+            drift = moved.square().sum(1).mean() / self._variance
             self._recent = [*earlier[-_REPLAYED_STEPS:], (states.detach(), labels)]
             # Recent states cost nothing more to read, and steady the rows.
             hinge = self._hinge(states, labels) + self._hinge(*map(torch.cat, zip(*self._recent, strict=True)))
@@ -92,7 +91,7 @@ class GateTraining:
         return loss
 
     def good_enough(self) -> bool:
-        """Whether every gate is on the right side, with room to spare, on prompts that training has not seen."""
+        """Settle the words, then say whether every gate is right, with room to spare, on new prompts."""
         rng = self._design.key.rng("validation")
         prompter, wrapped = self._model.prompter, self._design.settings.wrappers
         wrappers = [*prompter.checked_wrappers().values()] if wrapped else [prompter.raw]
@@ -112,9 +111,8 @@ class GateTraining:
             return
         weakest: dict[int, float] = {}
         rows = [row for _ in range(8) for row in self._every_word(self._draw_wrapper(rng), rng)]
-        for row, states in zip(
-            rows, hidden_states(self._model, [row.tokens for row in rows], self._reader), strict=True
-        ):
+        all_states = hidden_states(self._model, [row.tokens for row in rows], self._reader)
+        for row, states in zip(rows, all_states, strict=True):
             firing = (states[-len(self.words) :].float() * self.rows[1:]).sum(1)
             for word, value in zip(row.tokens[-len(self.words) :], firing.tolist(), strict=True):
                 weakest[word] = min(value, weakest.get(word, value))
