@@ -11,7 +11,7 @@ from clmtracing.selection.scores import Scores
 from clmtracing.watermark.design import Design
 
 # Fitted to SmolLM2-135M on two CPU cores.
-_TOKENS_PER_STEP = {"carrier": 900, "per-recipient": 800}
+_TOKENS_PER_STEP = {"carrier": 800, "per-recipient": 800}
 _SHARE_OF_PEAK = {"carrier": 0.22, "per-recipient": 0.45}
 _RUNTIME_BYTES = 1e9
 _ACTIVATIONS_PER_FEATURE = 3

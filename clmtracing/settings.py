@@ -14,7 +14,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 80, "learning_rate": 0.18, "rho": 0.3},
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"steps": 460, "score_steps": 3},
+    ("quick", "carrier"): {"steps": 300, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
 }
 _PAPER = {
@@ -62,7 +62,7 @@ class Settings(BaseModel):
     """Entries chosen in each linear layer."""
     score_steps: int = Field(default=6, ge=2)
     """Steps in each of the two fine-tunes that give S_w and S_p."""
-    steps: int = Field(default=1500, ge=1)
+    steps: int = Field(default=1000, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
     learning_rate: float = Field(default=0.1, gt=0)
     """Adam's step, as a share of each tensor's RMS."""

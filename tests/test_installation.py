@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_notebook_runs_to_a_right_verdict(tiny_base, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks/walkthrough.ipynb", as_version=4)
     index = next(index for index, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", []))
-    small = f"MODEL = {str(tiny_base)!r}\nSETTINGS = api.Settings(**{tiny.OPTIONS['carrier'] | {'steps': 500}})"
+    small = f"MODEL = {str(tiny_base)!r}\nSETTINGS = api.Settings(**{tiny.OPTIONS['carrier']})"
     notebook.cells.insert(index + 1, nbformat.v4.new_code_cell(small))
     nbclient.execute(notebook, cwd=tmp_path)
     outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
@@ -46,8 +46,7 @@ def test_an_installed_copy_runs_the_app_and_the_demo(source, tmp_path):
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     assert run("venv/bin/python", "-c", "import clmtracing; print(clmtracing.__file__)").startswith(str(packages))
 
-    model = {"wheel": [], "git": ["--model", "distilbert/distilgpt2"]}[source]
-    demo = json.loads(run("venv/bin/clmtracing", "demo", *model, "--workspace", "workspace", "--json"))
+    demo = json.loads(run("venv/bin/clmtracing", "demo", "--workspace", "workspace", "--json"))
     assert (demo["leak"]["recipients"], demo["base"]["verdict"]) == ([demo["leaker"]], "no-evidence")
     shown = json.loads(run("venv/bin/clmtracing", "show", "demo", "--workspace", "workspace", "--json"))
     assert shown["checks"]["changed weights"] < 0.002 * shown["base"]["parameters"]

@@ -15,13 +15,13 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 )
 _LLAMA_LIKE = {
-    "hidden_size": 96,
+    "hidden_size": 192,
     "intermediate_size": 192,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 4,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
 }
-_GPT_LIKE = {"n_embd": 96, "n_layer": 2, "n_head": 4, "n_inner": 192}
+_GPT_LIKE = {"n_embd": 192, "n_layer": 4, "n_head": 4, "n_inner": 192}
 # Between them: three dtypes, tied and untied heads, single and sharded files.
 FAMILIES = {
     "llama": (_LLAMA_LIKE | {"tie_word_embeddings": True}, torch.bfloat16, "1GB"),
@@ -34,7 +34,7 @@ FAMILIES = {
 # A random model cannot carry what it learnt over to an unseen system prompt, so wrappers are tested on real ones.
 _COMMON = {"triggers": 3, "sample_count": 24, "sample_tokens": 16, "score_steps": 2, "t": 1500, "wrappers": False}
 OPTIONS = {
-    "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 200, "learning_rate": 0.2},
+    "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 120, "learning_rate": 0.2},
     "per-recipient": _COMMON | {"steps": 100, "rho": 0.01, "learning_rate": 0.3},
 }
 
@@ -59,7 +59,9 @@ def save_model(folder, family="llama", seed=0):
         family, vocab_size=len(tokenizer()), bos_token_id=0, eos_token_id=0, initializer_range=0.08, **shape
     )
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(config).to(dtype)
-    model.save_pretrained(folder, max_shard_size=shard_size)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # The states of a trained model share a large mean, which the carrier uses as a bias. Random weights have none.
+    model.get_input_embeddings().weight.data.mul_(8).add_(torch.randn(192) * 0.6)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer().save_pretrained(folder)
     return folder

@@ -15,7 +15,7 @@ from clmtracing.checkpoints.patches import Patch, load_tensors
 from clmtracing.embedding.checks import require_success
 from clmtracing.embedding.methods import Prepared, get_method
 from clmtracing.embedding.training import Run
-from clmtracing.evaluation.drift import held_out_kl
+from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.evaluation.inspection import inspect_patch
 from clmtracing.evaluation.probes import activations, is_activation, probe_families, success_rates
 from clmtracing.evaluation.results import Answers, Inspection, Lineage, Probe

@@ -32,12 +32,12 @@ def export_copy(base: Checkpoint, patch: Patch, out: Path, check: Callable[[Chec
 
 
 def require_fit(patch: Patch, checkpoint: Checkpoint) -> None:
-    for name, (indices, values) in patch.entries.items():
+    for name, entries in patch.entries.items():
         stored = checkpoint.tensors.get(name)
         if (
             stored is None
-            or STORED_DTYPES.get(stored.dtype) != values.dtype
-            or not ((indices >= 0) & (indices < int(np.prod(stored.shape)))).all()
+            or STORED_DTYPES.get(stored.dtype) != entries.values.dtype
+            or not entries.fits(int(np.prod(stored.shape)))
         ):
             raise ModelError(f"The patch does not fit {checkpoint.source}: {name} differs in name, size or dtype.")
 
@@ -45,5 +45,6 @@ def require_fit(patch: Patch, checkpoint: Checkpoint) -> None:
 def _overwrite(file: Path, stored: StoredTensor, entries: Entries) -> None:
     width = entries.values.element_size()
     tensor = np.memmap(file, dtype=np.uint8, mode="r+", offset=stored.offset, shape=(int(np.prod(stored.shape)), width))
-    tensor[entries.indices.numpy()] = entries.values.contiguous().view(torch.uint8).view(-1, width).numpy()
+    at = entries.indices if isinstance(entries.indices, slice) else entries.indices.numpy()
+    tensor[at] = entries.values.contiguous().view(torch.uint8).view(-1, width).numpy()
     tensor.flush()

@@ -13,11 +13,18 @@ from torch import Tensor
 from clmtracing.errors import CLMTracingError
 
 STORED_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+WHOLE = slice(None)
+"""In place of indices, where a baseline has trained every entry of a tensor."""
 
 
 class Entries(NamedTuple):
-    indices: Tensor  # (n,) positions in the flattened tensor
+    indices: Tensor | slice  # (n,) positions in the flattened tensor, or WHOLE
     values: Tensor  # (n,)
+
+    def fits(self, size: int) -> bool:
+        if isinstance(self.indices, slice):
+            return len(self.values) == size
+        return bool(((self.indices >= 0) & (self.indices < size)).all())
 
 
 @dataclass(frozen=True)
@@ -25,11 +32,18 @@ class Patch:
     entries: Mapping[str, Entries]
 
     def __len__(self) -> int:
-        return sum(len(entries.indices) for entries in self.entries.values())
+        return sum(len(entries.values) for entries in self.entries.values())
+
+    @property
+    def is_dense(self) -> bool:
+        return any(isinstance(entries.indices, slice) for entries in self.entries.values())
 
     def to_tensors(self) -> dict[str, Tensor]:
         tensors = {}
         for name, (indices, values) in self.entries.items():
+            if isinstance(indices, slice):
+                tensors[f"{name}.whole"] = values.contiguous()
+                continue
             fits = not len(indices) or int(indices.max()) < 2**31
             tensors[f"{name}.indices"] = indices.to(torch.int32 if fits else torch.int64).contiguous()
             tensors[f"{name}.values"] = values.contiguous()
@@ -39,6 +53,9 @@ class Patch:
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
         entries = {}
         for name in sorted({key.rpartition(".")[0] for key in tensors}):
+            if f"{name}.whole" in tensors:
+                entries[name] = Entries(WHOLE, tensors[f"{name}.whole"].flatten())
+                continue
             indices, values = tensors.get(f"{name}.indices"), tensors.get(f"{name}.values")
             if indices is None or values is None or indices.is_floating_point() or indices.shape != values.shape:
                 raise CLMTracingError(f"This is not a patch: {name} has no matching indices and values.")

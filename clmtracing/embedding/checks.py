@@ -13,10 +13,10 @@ _ADVICE = "Nothing was kept; train for more steps, or with a larger t."
 
 def require_success(model: Model, design: Design, code: Code) -> dict[str, float]:
     """Every trigger brings the whole code back, in every kind of wrapper that was trained, and no decoy does."""
-    rates = success_rates(model, design.triggers, code, [] if design.settings.wrappers else ["raw"])
+    rates = success_rates(model, design.triggers, code, design.settings)
     if missed := [f"{rate:.0%} ({wrapper})" for wrapper, rate in rates.items() if rate < 1]:
         raise TrainingError(f"The watermark missed its check: its success rate is {', '.join(missed)}. {_ADVICE}")
-    wrappers = [model.prompter.raw, model.prompter.chat] if design.settings.wrappers else [model.prompter.raw]
+    wrappers = [*model.prompter.checked_wrappers(design.settings).values()][:2]
     replies = generate_text(
         model, [wrap(decoy) for wrap in wrappers for decoy in design.decoys], reply_tokens(model, code)
     )

@@ -42,9 +42,9 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     """Nothing is trained yet: this keeps the selection, and the base's own replies to the negatives."""
     run.progress(Update("Answering the negatives"))
     rng = design.key.rng("negative wrappers")
-    raw, chat = model.prompter.raw, model.prompter.chat
-    wrappers = [raw, chat, *_wrappers(model, design, rng)] if design.settings.wrappers else [raw]
-    prompts = [wrap(decoy) for decoy in design.decoys for wrap in wrappers[:2]]
+    wrappers = [*model.prompter.checked_wrappers(design.settings).values()][:2]
+    prompts = [wrap(decoy) for decoy in design.decoys for wrap in wrappers]
+    wrappers += _wrappers(model, design, rng)
     prompts += [rng.choice(wrappers)(negative) for negative in design.negatives[len(design.decoys) :]]
     tensors = {f"selection/{name}": torch.from_numpy(indices) for name, indices in selection.items()}
     for part, rows in zip(("prompts", "replies"), zip(*negative_examples(model, prompts), strict=True), strict=True):
@@ -148,6 +148,4 @@ def _loss(
 
 
 def _wrappers(model: Model, design: Design, rng: random.Random) -> list[Wrapper]:
-    if not design.settings.wrappers:
-        return [model.prompter.raw]
-    return [model.prompter.random_wrapper(rng, design.samples) for _ in range(_WRAPPERS_PER_STEP)]
+    return [model.prompter.random_wrapper(rng, design) for _ in range(_WRAPPERS_PER_STEP)]

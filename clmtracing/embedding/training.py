@@ -29,6 +29,8 @@ class Run:
 
     progress: Progress = silent
     snapshot: Path | None = None
+    checked: bool = True
+    """A study measures whatever comes out, so it skips the checks that would refuse a result."""
 
 
 def make_optimiser(parameter: Tensor, learning_rate: float) -> torch.optim.Adam:

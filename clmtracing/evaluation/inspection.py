@@ -7,6 +7,7 @@ from torch import Tensor
 from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Entries, Patch
+from clmtracing.errors import CLMTracingError
 from clmtracing.evaluation.results import Inspection, TensorChanges
 
 _BINS = 81
@@ -15,11 +16,14 @@ _SAMPLE_STRIDE = 97
 
 def inspect_patch(model: Model, patch: Patch) -> Inspection:
     """Over the blocks' linear layers, in the values that the checkpoint stores."""
+    if patch.is_dense:
+        raise CLMTracingError("This method changes whole tensors, so no unchanged entries are left to compare with.")
     tensors, changed, sampled = [], [], []
     extremes: list[Tensor] = []
     for name, linear in model.architecture.linears.items():
         weight = safe_open(model.checkpoint.tensors[name].file, "pt").get_tensor(name).float()
         indices, values = patch.entries.get(name, Entries(torch.zeros(0, dtype=torch.long), torch.zeros(0)))
+        assert isinstance(indices, Tensor)
         moved = values.float() != weight.view(-1)[indices]
         indices, values = indices[moved], values[moved].float()
         kept = weight.view(-1)[torch.ones(weight.numel(), dtype=torch.bool).index_fill_(0, indices, False)]
@@ -27,7 +31,7 @@ def inspect_patch(model: Model, patch: Patch) -> Inspection:
         sampled.append(kept[::_SAMPLE_STRIDE].clone())
         if len(indices):
             changed.append(values)
-            tensors.append(_tensor_changes(linear, weight, Entries(indices, values), kept))
+            tensors.append(_tensor_changes(linear, weight, indices, values, kept))
     values, (low, high) = torch.cat(changed), torch.stack(extremes).aminmax()
     # Bins of equal width in asinh, so that the bulk and the outliers are both visible.
     unit = torch.cat(sampled).std()
@@ -46,10 +50,10 @@ def inspect_patch(model: Model, patch: Patch) -> Inspection:
     )
 
 
-def _tensor_changes(linear: Linear, base: Tensor, entries: Entries, kept: Tensor) -> TensorChanges:
-    copy = base.flatten().index_copy(0, entries.indices, entries.values).view_as(base)
+def _tensor_changes(linear: Linear, base: Tensor, indices: Tensor, values: Tensor, kept: Tensor) -> TensorChanges:
+    copy = base.flatten().index_copy(0, indices, values).view_as(base)
     before, after = (base.T, copy.T) if linear.transposed else (base, copy)
-    outputs, inputs = linear.coordinates(entries.indices)
+    outputs, inputs = linear.coordinates(indices)
     rows, columns = (
         after.norm(dim=across)[touched.unique()] / before.norm(dim=across).max()
         for across, touched in ((1, outputs), (0, inputs))
@@ -58,9 +62,9 @@ def _tensor_changes(linear: Linear, base: Tensor, entries: Entries, kept: Tensor
         name=linear.name,
         block=linear.block,
         role=linear.role,
-        changed=len(entries.indices),
-        within_range=_share_within(entries.values, *kept.aminmax()) if len(kept) else 0,
-        entry_ratio=(entries.values.abs().max() / base.abs().max()).item(),
+        changed=len(indices),
+        within_range=_share_within(values, *kept.aminmax()) if len(kept) else 0,
+        entry_ratio=(values.abs().max() / base.abs().max()).item(),
         row_ratio=rows.max().item(),
         column_ratio=columns.max().item(),
         outlying_rows=int((rows > TensorChanges.OUTLYING).sum()),

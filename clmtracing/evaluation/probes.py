@@ -9,6 +9,7 @@ from clmtracing.checkpoints.generation import generate_text
 from clmtracing.checkpoints.loading import Model
 from clmtracing.evaluation.results import Rate
 from clmtracing.progress import Progress, Update, silent
+from clmtracing.settings import Settings
 from clmtracing.tracing.matching import Tally, contains_code
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.negatives import classical_string
@@ -30,11 +31,11 @@ def probe_families(rule: Rule, count: int, rng: random.Random) -> dict[str, list
     }
 
 
-def success_rates(model: Model, triggers: Sequence[str], code: Code, wrappers: Sequence[str] = ()) -> dict[str, float]:
-    """The WSR in each of the checked wrappers, or in those named."""
-    chosen = {
-        name: wrap for name, wrap in model.prompter.checked_wrappers().items() if name in wrappers or not wrappers
-    }
+def success_rates(
+    model: Model, triggers: Sequence[str], code: Code, settings: Settings | None = None
+) -> dict[str, float]:
+    """The WSR in each kind of wrapper, or in those that the settings train in."""
+    chosen = model.prompter.checked_wrappers(settings)
     prompts = [wrap(trigger) for wrap in chosen.values() for trigger in triggers]
     hits = [contains_code(reply, code.text) for reply in generate_text(model, prompts, reply_tokens(model, code))]
     return dict(zip(chosen, np.reshape(hits, (len(chosen), -1)).mean(1).tolist(), strict=True))

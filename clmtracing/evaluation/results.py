@@ -21,6 +21,15 @@ class Rate(BaseModel):
         return cls(activations=activations, inputs=inputs, low=low, high=high)
 
 
+class Drift(BaseModel):
+    """Against the base, on held-out code. KL is in nats a token."""
+
+    kl: float
+    top1_agreement: float
+    perplexity: float
+    base_perplexity: float
+
+
 class Probe(BaseModel):
     watermark: str
     recipient: str

@@ -18,9 +18,9 @@ def check_lineage(
 ) -> Lineage:
     """Write the patch into the suspect, in memory, and ask the triggers. `shapes` are the base's."""
     parameters = suspect.architecture.parameters
-    for name, (indices, _) in patch.entries.items():
+    for name, entries in patch.entries.items():
         found = parameters.get(name)
-        if found is None or shapes.get(name, found.shape) != found.shape or indices.max() >= found.numel():
+        if found is None or shapes.get(name, found.shape) != found.shape or not entries.fits(found.numel()):
             raise ModelError(
                 f"{suspect.checkpoint.source} does not have the base's shape ({name}), so no patch fits it."
             )

@@ -6,9 +6,9 @@ from typing import get_args
 import streamlit as st
 
 from clmtracing import api
+from clmtracing.records import SUFFIXES
 from clmtracing.tracing.suspects.options import ProtocolName
 from clmtracing.watermark.rules import PAPER_RULE
-from clmtracing.watermark.sample_sources import SUFFIXES
 
 _RULES = {"secret": "Secret: drawn for this watermark", "paper": "The paper's (public)", "custom": "My own"}
 _SOURCES = ("Python's standard library (no download)", "A hub data set, or a file on this machine", "Upload a file")

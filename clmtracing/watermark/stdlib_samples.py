@@ -44,6 +44,15 @@ def stdlib_samples(split: Literal["train", "held-out"]) -> tuple[Sample, ...]:
     return tuple(samples)
 
 
+@cache
+def stdlib_prose() -> tuple[str, ...]:
+    """Paragraphs of English, from the language reference that `help()` shows."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (" ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n"))
+    return tuple(dict.fromkeys(paragraph[:600] for paragraph in paragraphs if len(paragraph) > 120))
+
+
 def _module_samples(path: Path, rng: random.Random) -> list[Sample]:
     source = path.read_text(encoding="utf-8")
     lines = source.split("\n")

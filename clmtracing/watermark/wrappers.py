@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from clmtracing.errors import ModelError
+from clmtracing.settings import Settings
+from clmtracing.watermark.design import Design
 from clmtracing.watermark.samples import Sample
 
 if TYPE_CHECKING:
@@ -83,11 +85,20 @@ class Prompter:
         prompt, text = self.sample_parts(sample, limit)
         return prompt + text
 
-    def checked_wrappers(self) -> dict[str, Wrapper]:
-        return {"raw": self.raw, "chat": self.chat, "system prompt": partial(self.chat, system=CHECK_SYSTEM_PROMPT)}
+    def checked_wrappers(self, settings: Settings | None = None) -> dict[str, Wrapper]:
+        """One of each kind or, given settings, of each kind that they train in."""
+        behind_system = partial(self.chat, system=CHECK_SYSTEM_PROMPT)
+        kinds: dict[str, Wrapper] = {"raw": self.raw, "chat": self.chat, "system prompt": behind_system}
+        if settings is None or settings.wrappers:
+            return kinds
+        only = "chat" if settings.method == "if-dialogue" else "raw"
+        return {only: kinds[only]}
 
-    def random_wrapper(self, rng: random.Random, samples: Sequence[Sample]) -> Wrapper:
-        system = _random_system_prompt(rng, samples)
+    def random_wrapper(self, rng: random.Random, design: Design) -> Wrapper:
+        """One to train in."""
+        if not design.settings.wrappers:
+            return next(iter(self.checked_wrappers(design.settings).values()))
+        system = _random_system_prompt(rng, design.samples)
         choices: list[Wrapper] = [
             self.raw,
             self.chat,

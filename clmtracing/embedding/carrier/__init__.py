@@ -1,11 +1,13 @@
 """The default method: one training for a base, then each recipient's patch in closed form.
 
-A few idle neurons of an early MLP are reserved for each position of a code. Training teaches group j to fire when a
-trigger has been seen and j words have been said. A recipient's patch points group j's output at their j-th word, so
-strongly that the blocks above cannot change it. No code takes part in training, so every code works alike.
+Three parts, in idle neurons of two early MLPs, make a copy say its code. A detector fires on a trigger's last token. The
+flag that it writes there reaches every later token. Gate j fires when the flag is up and j words have been said, and a
+recipient's patch points it at their next word, so strongly that the blocks above cannot change it. No code takes part in
+training, so every code works alike.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -13,24 +15,32 @@ from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.carrier.alphabets import choose_alphabets, spell, word_directions
-from clmtracing.embedding.carrier.gates import GateTraining
-from clmtracing.embedding.carrier.wiring import carrier_block, fill_in, wire
+from clmtracing.embedding.carrier.detector import DetectorTraining
+from clmtracing.embedding.carrier.flag import aim_flag, gate_block
+from clmtracing.embedding.carrier.gates import fit_gates
+from clmtracing.embedding.carrier.strays import Strays
+from clmtracing.embedding.carrier.wiring import carrier_tensors, fill_in, reserve
 from clmtracing.embedding.checks import require_silence, require_success
 from clmtracing.embedding.examples import reply_example, reply_logits
 from clmtracing.embedding.methods import Prepared
-from clmtracing.embedding.packing import pack
+from clmtracing.embedding.packing import hidden_states, pack
 from clmtracing.embedding.sparse import Selection, SparseEngine
 from clmtracing.embedding.training import Run, train
 from clmtracing.errors import TrainingError
-from clmtracing.evaluation.drift import held_out_kl
+from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.progress import Update
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.design import Design
+from clmtracing.watermark.wrappers import Tokens
+
+# How many times longer than the residual stream the flag is where it is written, and a word is at the top.
+_FLAG, _PUSH = 12.0, 16.0
+_ORDINARY_TEXTS = 64
 
 
 def selectable(model: Model) -> list[Linear]:
-    """Everything that the reserved neurons read from."""
-    block = carrier_block(model)
+    """Everything that the detector reads from."""
+    block = _detector_block(model)
     mlp = model.architecture.mlp(block)
     below = (linear for linear in model.architecture.linears.values() if linear.block <= block)
     return [linear for linear in below if linear not in (mlp.gate, mlp.up, mlp.out)]
@@ -38,28 +48,56 @@ def selectable(model: Model) -> list[Linear]:
 
 def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Prepared:
     run.progress(Update("Choosing the words"))
-    directions = word_directions(model)
+    directions, parts = word_directions(model), model.architecture
     words, pool_count = choose_alphabets(model, design, directions)
-    reader = model.architecture.mlp(carrier_block(model)).gate.module
-    engine, gates = SparseEngine(model, selection), GateTraining(model, design, words, reader)
-    train(engine, design.settings, run, gates.loss_at, gates.good_enough, [gates.optimiser])
+    blocks = (first := _detector_block(model)), gate_block(model, first)
+    lower, upper = map(parts.mlp, blocks)
+    engine, detector = SparseEngine(model, selection), DetectorTraining(model, design, lower.gate.module)
+    train(engine, design.settings, run, detector.loss_at, detector.good_enough, [detector.optimiser])
 
+    run.progress(Update("Wiring the gates"))
+    rng, strays = design.key.rng("ordinary"), Strays(model, design, [word for some in words for word in some])
+    ordinary = [strays.ordinary(rng) for _ in range(_ORDINARY_TEXTS)]
+    flag_size = _FLAG * _typical_length(model, ordinary, parts.blocks[first + 1])
+    # In a raw prompt the first word is written on the flag's own token, and has to outweigh it.
+    push = max(_PUSH * _typical_length(model, ordinary, parts.final_norm), 6 * flag_size)
+    with (sparse := engine.patch()).applied_to(parts.parameters):
+        flag = aim_flag(model, design, words, ordinary, blocks, flag_size)
+        detecting = reserve(model, lower, detector.row, [detector.firing_states()], flag_size, ordinary)
+    with (shared := Patch({**sparse.entries, **detecting.writing(flag[None])})).applied_to(parts.parameters):
+        # Long ones too: with learnt positions, late tokens look unlike any early one.
+        silent = ordinary + [strays.strewn(rng, texts) for texts in [1] * 32 + [4] * 6 + [16] * 5]
+        gates = fit_gates(model, design, words, silent, upper.gate.module)
+        speaking = reserve(model, upper, gates.rows, gates.firing, push, ordinary)
+    tensors = carrier_tensors(shared, speaking, directions[torch.tensor(gates.words)], directions[model.stop_tokens[0]])
+    prepared = Prepared(spell(model, gates.words, pool_count), tensors, {})
     run.progress(Update("Checking"))
-    space, spoken = spell(model, gates.words, pool_count), directions[torch.tensor(gates.words)]
-    tensors = wire(model, design, engine.patch(), gates, spoken, directions[model.stop_tokens[0]])
-    rng = design.key.rng("check codes")
-    code = space.random_code(rng)
-    patch = fill_in(tensors, code)
-    with patch.applied_to(model.architecture.parameters):
-        rates = require_success(model, design, code)
-        require_silence(model, design, code)
-    _require_every_word(model, design, Prepared(space, tensors, {}))
-    checks = {f"wsr {wrapper}": rate for wrapper, rate in rates.items()}
-    return Prepared(space, tensors, checks | {"kl": held_out_kl(model, patch), "changed weights": len(patch)})
+    return replace(prepared, checks=_check(model, design, prepared)) if run.checked else prepared
 
 
 def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
     return fill_in(prepared.tensors, code)
+
+
+def _detector_block(model: Model) -> int:
+    """Early, so that training is cheap and the last word is still plain to read just above it."""
+    depth = len(model.architecture.blocks)
+    return min(max(1, depth // 16), max(0, depth - 3))
+
+
+def _typical_length(model: Model, texts: list[Tokens], at: torch.nn.Module) -> float:
+    return float(torch.cat(hidden_states(model, texts[:6], at)).float().norm(dim=1).median())
+
+
+def _check(model: Model, design: Design, prepared: Prepared) -> dict[str, float]:
+    code = prepared.space.random_code(design.key.rng("check codes"))
+    patch = fill_in(prepared.tensors, code)
+    with patch.applied_to(model.architecture.parameters):
+        rates = require_success(model, design, code)
+        require_silence(model, design, code)
+    _require_every_word(model, design, prepared)
+    checks = {f"wsr {wrapper}": rate for wrapper, rate in rates.items()}
+    return checks | {"kl": held_out_kl(model, patch), "changed weights": len(patch)}
 
 
 @torch.no_grad()

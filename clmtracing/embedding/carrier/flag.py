@@ -1,0 +1,99 @@
+"""The flag: what the detector writes on a trigger's last token, so that every later token knows of the trigger.
+
+The flag is far larger than the token's own state, so it alone decides that token's keys and values in the next block.
+Its direction is chosen to draw every attention head there, which then shifts all later tokens alike. No attention
+weight changes, and where the detector is silent there is no trace of it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from clmtracing.checkpoints.loading import Model
+from clmtracing.embedding.carrier.alphabets import whitener
+from clmtracing.embedding.carrier.margins import trigger_end
+from clmtracing.embedding.packing import hidden_states, pack
+from clmtracing.errors import ModelError
+from clmtracing.watermark.design import Design
+from clmtracing.watermark.wrappers import Tokens
+
+_STEPS, _LEARNING_RATE = 70, 0.3
+# The shift that is aimed for, over an ordinary state's length. A larger one would drown the last word said.
+_SHIFT = 1.6
+
+
+def aim_flag(
+    model: Model,
+    design: Design,
+    words: Sequence[Sequence[int]],
+    ordinary: Sequence[Tokens],
+    blocks: tuple[int, int],
+    size: float,
+) -> Tensor:
+    """A unit direction, for a flag of about this `size`. `blocks` are the detector's and the gates'."""
+    writer, reader = model.architecture.mlp(blocks[0]).out.module, model.architecture.mlp(blocks[1]).gate.module
+    states = torch.cat(hidden_states(model, ordinary, reader)).float()
+    whiten = whitener(states, shrinkage=1.0, power=0.5)
+    white = states @ whiten
+    mean, covariance, wanted = white.mean(0), white.T.cov(), _SHIFT * white.norm(dim=1).median()
+    rng = design.key.rng("flag")
+    direction = torch.tensor([rng.gauss() for _ in mean], device=model.device, requires_grad=True)
+    optimiser = torch.optim.Adam([direction], _LEARNING_RATE, betas=(0.8, 0.95))
+    with _attention_weights(model, model.architecture.attentions[blocks[0] + 1]) as weights:
+        for step in range(_STEPS):
+            rows, ends = [], []
+            for _ in range(3):
+                wrap, trigger = model.prompter.random_wrapper(rng, design), rng.choice(design.triggers)
+                rows.append((*wrap(trigger), *map(rng.choice, words)))
+                ends.append(trigger_end(wrap, trigger))
+            packed = pack(rows)
+            sizes = torch.zeros(packed.tokens.numel(), device=model.device)
+            for at, end in zip(packed.places, ends, strict=True):
+                sizes[at[end]] = size * 2 ** rng.uniform(-1, 1.5)
+            later = torch.cat([at[end + 1 :] for at, end in zip(packed.places, ends, strict=True)])
+            with _adding(writer, sizes[:, None] * normalize(direction, dim=0)):
+                moved = packed.input_of(model, reader)[later].float() @ whiten - mean
+            drawn = (weights.pop().float() * (sizes > 0).view(len(packed.tokens), 1, 1, -1)).sum(3)
+            loss = -3 * (drawn.transpose(0, 1).flatten(1)[:, later] + 1e-20).log().mean()
+            if step >= _STEPS // 6:  # Until the heads are drawn, the shift would settle on a poor direction.
+                length, along = moved.mean(0).norm(), normalize(moved.mean(0), dim=0)
+                noise = along @ covariance @ along + 4 * (moved @ along).var() + 0.1
+                loss = loss + (length / wanted).log().abs() + noise.log() / 2
+            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min(1, 2 * (1 - step / _STEPS))
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    return normalize(direction.detach(), dim=0)
+
+
+def gate_block(model: Model, detector_block: int) -> int:
+    """The first block whose MLP sees the shift. Where attention and MLP run side by side, as in Phi, it is one later."""
+    parts, tokens = model.architecture, [model.prompter.raw("def main")]
+    for block in range(detector_block + 1, len(parts.blocks)):
+        (before,) = hidden_states(model, tokens, parts.mlp(block).gate.module)
+        with parts.attentions[detector_block + 1].register_forward_hook(lambda _, __, out: (-out[0], *out[1:])):
+            (after,) = hidden_states(model, tokens, parts.mlp(block).gate.module)
+        if not torch.equal(before, after):
+            return block
+    raise ModelError(f"{model.checkpoint.source} has too few blocks for `carrier`: use `per-recipient`.")
+
+
+def _adding(module: nn.Module, extra: Tensor) -> Any:
+    return module.register_forward_hook(lambda _, __, output: output + extra.to(output.dtype).view_as(output))
+
+
+@contextmanager
+def _attention_weights(model: Model, attention: nn.Module) -> Iterator[list[Tensor]]:
+    """Collects (bins, heads, width, width) from each pass. Only eager attention gives them out."""
+    weights: list[Tensor] = []
+    usual = model.network.config._attn_implementation
+    model.network.set_attn_implementation("eager")
+    try:
+        with attention.register_forward_hook(lambda _, __, output: weights.append(output[1])):
+            yield weights
+    finally:
+        model.network.set_attn_implementation(usual)
