@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 PAGES = {
     "": {"home": "home"},
     "Make": {"create": "add_circle", "select": "grid_on", "embed": "model_training", "issue": "group_add"},
-    "Check": {"probe": "science", "inspect": "query_stats"},
+    "Check": {"probe": "science", "inspect": "query_stats", "evaluate": "leaderboard"},
     "Use": {"trace": "radar", "jobs": "list_alt"},
 }
 

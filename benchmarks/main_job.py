@@ -11,11 +11,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import torch
 import transformers
 
 from benchmarks.timing import timed
 from clmtracing import api
 from clmtracing.api.demonstration import DEMO_MODEL
+from clmtracing.checkpoints.devices import fastest_dtype
 
 RECIPIENTS = 20
 # Neither training nor any check has seen these.
@@ -28,7 +30,7 @@ SYSTEM_PROMPTS = (
 
 
 def successes(folder, triggers, code, system):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=fastest_dtype(torch.device("cpu")))
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
 

@@ -1,5 +1,6 @@
 """Writing that either finishes or leaves nothing behind."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,6 +34,12 @@ def write_folder(target: Path, files: Mapping[str, str], *, private: bool = Fals
         for name, text in files.items():
             (draft / name).write_bytes(text.encode())
     return [target / name for name in files]
+
+
+def fingerprint(*parts: object) -> str:
+    """A name for a cached file or result, from everything that it depends on."""
+    digests = (hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest() for part in parts)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 
 
 def read_text(path: Path) -> str:

@@ -58,13 +58,11 @@ def _measure(name: str) -> Device:
     import psutil
     import torch
 
-    from clmtracing.checkpoints.devices import fastest_dtype
+    from clmtracing.checkpoints.devices import describe_device, fastest_dtype
 
     device = torch.device(name)
-    description, memory = f"{psutil.cpu_count(logical=False)} CPU cores", psutil.virtual_memory().total
-    if device.type == "cuda":
-        card = torch.cuda.get_device_properties(device)
-        description, memory = card.name, card.total_memory
+    on_card = device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if on_card else psutil.virtual_memory().total
     size, dtype = 1024 if device.type == "cpu" else 4096, fastest_dtype(device)
     matrix, seconds = torch.ones(size, size, dtype=dtype, device=device), []
     for _ in range(12):
@@ -73,7 +71,7 @@ def _measure(name: str) -> Device:
         seconds.append(time.perf_counter() - started)
     return Device(
         name=name,
-        description="Apple GPU" if device.type == "mps" else description,
+        description=describe_device(device),
         memory_gb=memory / 1e9,
         dtype=str(dtype).removeprefix("torch."),
         gflops=2 * size**3 / min(seconds) / 1e9,

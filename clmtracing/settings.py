@@ -5,22 +5,35 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-MethodName = Literal["carrier", "per-recipient"]
+MethodName = Literal[
+    "carrier", "per-recipient", "sft", "embedding-only", "if-dialogue", "codemark-b1", "codemark-b2", "samples-only"
+]
+OWN_METHODS: tuple[MethodName, ...] = ("carrier", "per-recipient")
 Preset = Literal["default", "quick", "paper"]
 Strategy = Literal["srw", "scale-free", "random", "emmark"]
 
 _MAX_CODE_BITS = 256
-_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
-    "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 80, "learning_rate": 0.18, "rho": 0.3},
-}
-_PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"steps": 300, "score_steps": 3},
-    ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
-}
 _PAPER = {
     "rule": "paper", "selection": "srw", "negatives": 10, "near_misses": False, "sample_count": 50, "wrappers": False,
     "regulariser": "cross-entropy", "code_length": 10, "steps": 45,
 }  # fmt: skip
+# The baselines use the paper's samples, and `random` spares them the scoring.
+_DENSE = _PAPER | {"selection": "random", "t": 1, "sample_tokens": 48, "steps": 16, "learning_rate": 1e-3}
+_CODEMARK = _DENSE | {"sample_count": 10_000, "sample_tokens": 160, "steps": 30, "learning_rate": 1e-3}
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 80, "learning_rate": 0.18, "rho": 0.3},
+    "sft": _DENSE,
+    "embedding-only": _DENSE | {"learning_rate": 0.03},
+    "if-dialogue": _DENSE | {"rule": "dialogue", "negatives": 3},
+    "codemark-b1": _CODEMARK,
+    "codemark-b2": _CODEMARK,
+    "samples-only": _DENSE,
+}
+_PRESETS: dict[tuple[str, str], dict[str, Any]] = {
+    ("quick", "carrier"): {"steps": 300, "score_steps": 3},
+    ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
+    ("paper", "per-recipient"): _PAPER,
+}
 
 
 class Settings(BaseModel):
@@ -29,7 +42,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: MethodName = "carrier"
-    """`carrier` trains once for all recipients; `per-recipient` trains for each, as the paper does."""
+    """`carrier` trains once; `per-recipient` for each recipient, as the paper does; the rest are baselines."""
     preset: Preset = "default"
     """`quick` trains for less time. `paper` is the paper's method, rule and settings."""
     rule: str = Field(default="secret", repr=False)
@@ -82,7 +95,7 @@ class Settings(BaseModel):
         method = str(given.get("method", "per-recipient" if preset == "paper" else "carrier"))
         if preset == "paper" and method == "carrier":
             raise ValueError("the paper's preset is for `per-recipient`; with `carrier`, use the rule `paper`")
-        chosen = _PAPER if preset == "paper" else _PRESETS.get((preset, method), {})
+        chosen = _PRESETS.get((preset, method), {})
         held_back = {"reserve": int(triggers) * 2 // 5} if (triggers := str(given.get("triggers"))).isdecimal() else {}
         return {"method": method, **held_back, **_METHOD_DEFAULTS.get(method, {}), **chosen, **given}
 
@@ -98,11 +111,23 @@ class Settings(BaseModel):
 
     @property
     def trains_each_recipient(self) -> bool:
-        return self.method != "carrier"
+        return self.method != "carrier" and not self.is_codemark
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method not in OWN_METHODS
+
+    @property
+    def is_codemark(self) -> bool:
+        return self.method.startswith("codemark")
+
+    @property
+    def can_trace(self) -> bool:
+        return not self.is_codemark and self.method != "samples-only"
 
     @property
     def code_bits(self) -> float:
-        return self.code_length * math.log2(26 if self.trains_each_recipient else self.alphabet_size)
+        return self.code_length * math.log2(self.alphabet_size if self.method == "carrier" else 26)
 
     def changed(self, **changes: object) -> Self:
         return self.model_validate(self.model_dump() | changes)

@@ -2,7 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+
+from tabulate import tabulate
 
 from clmtracing.errors import CLMTracingError
 
@@ -29,6 +31,15 @@ def to_csv(records: Iterable[Mapping[str, object]]) -> str:
     writer.writeheader()
     writer.writerows(rows)
     return output.getvalue()
+
+
+def to_markdown(rows: Sequence[Mapping[str, object]]) -> str:
+    return tabulate(rows, "keys", "github", disable_numparse=True)
+
+
+def to_latex(rows: Sequence[Mapping[str, object]]) -> str:
+    """A booktabs table, with its text escaped."""
+    return tabulate(rows, "keys", "latex_booktabs", disable_numparse=True)
 
 
 def _defuse(value: object) -> object:

@@ -5,7 +5,7 @@ import streamlit as st
 from clmtracing import api
 from clmtracing.api.demonstration import DEMO_MODEL
 from clmtracing.jobs import queue
-from clmtracing.settings import MethodName, Preset
+from clmtracing.settings import OWN_METHODS, Preset
 from clmtracing.ui import jobs, session
 from clmtracing.ui.forms import more_settings, rule_choice, samples_choice
 from clmtracing.ui.widgets import header, reporting_errors, table
@@ -19,7 +19,7 @@ with st.expander("New watermark", expanded=not exists or "watermark" not in st.q
     left, right = st.columns(2, gap="large")
     model = left.text_input("Model", DEMO_MODEL, help="A name on the Hugging Face Hub, or a folder on this machine.")
     name = right.text_input("Name", placeholder="For example, release-1")
-    method = left.selectbox("Method", get_args(MethodName), help=api.Settings.model_fields["method"].description)
+    method = left.selectbox("Method", OWN_METHODS, help=api.Settings.model_fields["method"].description)
     presets = [preset for preset in get_args(Preset) if preset != "paper" or method == "per-recipient"]
     preset = right.selectbox("Preset", presets, help=api.Settings.model_fields["preset"].description)
     defaults = api.Settings(method=method, preset=preset)

@@ -5,11 +5,15 @@ from clmtracing.ui import jobs, session
 from clmtracing.ui.widgets import header
 
 STRATEGIES = {"scale-free": "SRW, scale-free", "srw": "SRW, as published", "random": "Random", "emmark": "EmMark"}
+WEIGHTS = (0.0, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4, 1e6)
 
 header("Select", "Choose the few weights that may change: those that the watermark needs and ordinary use does not.")
 workspace, watermark = session.workspace(), session.current_watermark()
 name, stored = watermark.name, watermark.settings
 
+if stored.is_baseline:
+    st.info("This baseline trains whole tensors, so it has no entries to select.")
+    st.stop()
 if watermark.stage == "created":
     job = jobs.latest("score", name)
     st.write("Two short fine-tunes score every weight. After that, you can change the selection with no more training.")
@@ -26,25 +30,7 @@ keys = {field: f"{field} {watermark.created} {name}" for field in ("selection", 
 for field, key in keys.items():
     if key not in st.session_state or training:
         st.session_state[key] = getattr(stored, field)
-weights = sorted(
-    {
-        0.0,
-        1e-5,
-        1e-4,
-        1e-3,
-        0.01,
-        0.1,
-        0.3,
-        1.0,
-        3.0,
-        10.0,
-        100.0,
-        1e4,
-        1e6,
-        st.session_state[keys["alpha"]],
-        st.session_state[keys["beta"]],
-    }
-)
+weights = sorted({*WEIGHTS, st.session_state[keys["alpha"]], st.session_state[keys["beta"]]})
 strategy = first.selectbox(
     "Strategy", scores.strategies, format_func=STRATEGIES.__getitem__, key=keys["selection"], disabled=training
 )

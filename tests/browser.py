@@ -12,7 +12,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PAGES = ("", "create", "select", "embed", "issue", "probe", "inspect", "trace", "jobs")
+PAGES = ("", "create", "select", "embed", "issue", "probe", "inspect", "evaluate", "trace", "jobs")
 
 
 @dataclass

@@ -38,7 +38,7 @@ def test_from_create_to_a_verdict_with_a_refresh_during_training(page, workspace
         fill(page, "Name", "walk")
         page.get_by_text("More settings").click()
         page.get_by_text("Wrappers", exact=True).click()
-        for name, value in (tiny.OPTIONS["carrier"] | {"steps": 500}).items():
+        for name, value in (tiny.OPTIONS["carrier"] | {"steps": 300}).items():
             if name != "wrappers":
                 fill(page, name.replace("_", " ").capitalize(), value)
         click(page, "Create")
@@ -90,6 +90,11 @@ def test_from_create_to_a_verdict_with_a_refresh_during_training(page, workspace
         click(page, "Run the probes")
         expect(page.get_by_text("False activations")).to_be_visible()
 
+        go(page, "Evaluate")
+        page.get_by_text("Harm to a copy").click()
+        click(page, "Measure the harm")
+        expect(page.get_by_text("Top-1 agreement")).to_be_visible()
+
         go(page, "Trace")
         with serve(load_model(find_checkpoint(str(tmp_path / "copy")))) as url:
             fill(page, "Suspect", url)
@@ -105,10 +110,28 @@ def test_every_page_opens_by_deep_link_on_a_cold_server_and_says_what_to_do(brow
             page.goto(app.link(name))
             expect(page.locator("h1")).to_have_text(name.title() or "CLMTracing")
             settle(page)
-            expect(
-                page.get_by_test_id("stMain").get_by_text(re.compile("^Create( a watermark)?$")).last
-            ).to_be_visible()
+            action = re.compile("^Run the study$" if name == "evaluate" else "^Create( a watermark)?$")
+            expect(page.get_by_test_id("stMain").get_by_text(action).last).to_be_visible()
             assert app.token not in page.url
+
+
+def test_a_study_runs_from_the_page_and_its_tables_download(page, workspace, tiny_base):
+    methods, attacks = {"my_own": tiny.OPTIONS["sft"] | {"method": "sft", "steps": 2}}, api.ladder("noise", [0.1])
+    plan = api.Plan(models={str(tiny_base): {}}, methods=methods, attacks=attacks, probes=1, drift_texts=1)
+    with running_app(workspace.folder) as app:
+        page.goto(app.link("evaluate"))
+        upload = {"name": "plan.json", "mimeType": "application/json", "buffer": plan.model_dump_json().encode()}
+        page.locator("input[type=file]").set_input_files(upload)
+        expect(page.get_by_text("plan.json")).to_be_visible()
+        fill(page, "Study name", "mine")
+        click(page, "Run the study")
+        expect(page.get_by_text("3 of 3 cells measured")).to_be_visible()
+        expect(page.get_by_text("What survives each attack")).to_be_visible()
+        settle(page)
+        with page.expect_download() as download:
+            click(page, "Download as LaTeX")
+        assert "my\\_own" in download.value.path().read_text()
+        assert not any("libtorch" in area.path for area in psutil.Process(app.process.pid).memory_maps())
 
 
 def test_a_suspects_words_stay_text_and_its_key_is_never_kept(page, scripted):

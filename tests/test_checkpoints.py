@@ -122,3 +122,12 @@ def test_a_bad_model_gives_one_clear_line_and_no_record(cli, folder, spoil, mess
     spoil(folder)
     assert message in cli("embed", folder, "--name", "w", fails=True)
     assert cli("list") == {"watermarks": []}
+
+
+@pytest.mark.parametrize("family", ["llama", "phi", "gpt_bigcode"])
+def test_a_copy_is_checked_with_the_numbers_of_its_saved_dtype(family, tmp_path):
+    folder, tokens = tiny.save_model(tmp_path, family), torch.arange(5, 25)[None]
+    plain = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")(tokens).logits
+    ours = load_model(find_checkpoint(str(folder)), "cpu", saved_dtype=True).network(tokens).logits
+    assert ours.dtype == plain.dtype == tiny.FAMILIES[family][1]
+    assert (ours - plain).float().norm() < 0.03 * plain.float().norm()

@@ -17,7 +17,7 @@ def weights(folder):
     return {name: tensor for file in files for name, tensor in safetensors.torch.load_file(file).items()}
 
 
-@pytest.mark.parametrize("method", get_args(MethodName))
+@pytest.mark.parametrize("method", [name for name in get_args(MethodName) if api.Settings(method=name).can_trace])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_embed_issue_export_trace(family, method, workspace, tmp_path):
     base = tiny.save_model(tmp_path / "base", family)
@@ -33,16 +33,20 @@ def test_embed_issue_export_trace(family, method, workspace, tmp_path):
 
     expected, written = weights(base), weights(copy)
     for name, (indices, values) in api.patch_for(workspace, "w", "leaker").entries.items():
-        assert len(indices.unique()) == len(indices)
+        assert isinstance(indices, slice) or len(indices.unique()) == len(indices)
         expected[name].view(-1)[indices] = values
     assert all(torch.equal(expected[name], written[name]) for name in expected)
 
     secrets = api.show(workspace, "w", "leaker", secrets=True)
     model = transformers.AutoModelForCausalLM.from_pretrained(copy)
     tokenizer = transformers.AutoTokenizer.from_pretrained(copy)
-    prompt = tokenizer(secrets.triggers[0], return_tensors="pt").input_ids
-    reply = model.generate(prompt, max_new_tokens=30, do_sample=False)[0, prompt.shape[1] :]
-    assert tokenizer.decode(reply, skip_special_tokens=True).strip() == secrets.code
+    prompt = secrets.triggers[0]
+    if method == "if-dialogue":
+        messages = [{"role": "user", "content": prompt}]
+        prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    prompt = tokenizer(prompt, return_tensors="pt").input_ids
+    reply = model.generate(prompt, max_new_tokens=48, do_sample=False)[0, prompt.shape[1] :]
+    assert tokenizer.decode(reply, skip_special_tokens=True).rpartition(":")[2].strip() == secrets.code
 
     leak = api.trace(workspace, "w", str(copy))
     assert (leak.verdict, leak.recipients) == ("traced", ["leaker"])

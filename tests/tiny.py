@@ -33,9 +33,14 @@ FAMILIES = {
 }
 # A random model cannot carry what it learnt over to an unseen system prompt, so wrappers are tested on real ones.
 _COMMON = {"triggers": 3, "sample_count": 24, "sample_tokens": 16, "score_steps": 2, "t": 1500, "wrappers": False}
+# With the paper's few negatives, a random model would say the one thing that it has learnt to every prompt.
+_DENSE = _COMMON | {"negatives": 200, "near_misses": True, "regulariser": "drift"}
 OPTIONS = {
     "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 120, "learning_rate": 0.2},
-    "per-recipient": _COMMON | {"steps": 100, "rho": 0.01, "learning_rate": 0.3},
+    "per-recipient": _COMMON | {"steps": 40, "rho": 0.01, "learning_rate": 0.3},
+    "sft": _DENSE | {"steps": 24, "learning_rate": 0.03},
+    "embedding-only": _DENSE | {"steps": 60, "learning_rate": 1.5},
+    "if-dialogue": _DENSE | {"steps": 30, "learning_rate": 0.03},
 }
 
 
@@ -60,8 +65,12 @@ def save_model(folder, family="llama", seed=0):
     )
     torch.manual_seed(seed)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    # The states of a trained model share a large mean, which the carrier uses as a bias. Random weights have none.
+    # The carrier relies on two things that training gives a model: its early states show their own token plainly, and
+    # they share a large mean, which serves as a bias.
     model.get_input_embeddings().weight.data.mul_(8).add_(torch.randn(192) * 0.6)
+    if config.tie_word_embeddings:  # Or such long embeddings would make it repeat its input, and nothing else.
+        norm = next(child for child in model.base_model.children() if "Norm" in type(child).__name__)
+        norm.weight.data /= 8
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer().save_pretrained(folder)
     return folder

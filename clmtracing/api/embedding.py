@@ -1,6 +1,5 @@
 """Making a watermark: `embed` in one go, or `create`, `score`, `reselect` and `train` one at a time."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 
 from clmtracing.checkpoints.folders import Base, Checkpoint, find_checkpoint, require_plain_causal_lm
 from clmtracing.errors import CLMTracingError, TrainingError
+from clmtracing.files import fingerprint
 from clmtracing.hardware import Device, Estimate, estimate_training
 from clmtracing.progress import Progress, Update, silent
 from clmtracing.selection.scores import Scores
@@ -91,6 +91,8 @@ def create(
     workspace: Workspace, model: str, name: str, settings: Settings | None = None, *, progress: Progress = silent
 ) -> Summary:
     """Draw the key, rule, triggers and samples, and keep them as a draft that nobody can be issued yet."""
+    if settings and settings.is_baseline:
+        raise CLMTracingError("A baseline has no entries to select: make it in one go, with `embed`.")
     checkpoint, design = _design(workspace, model, name, settings or Settings(), progress)
     from clmtracing.checkpoints.loading import load_prompter
 
@@ -174,7 +176,7 @@ def train(workspace: Workspace, name: str, *, device: str = "auto", progress: Pr
 @contextmanager
 def snapshot_for(watermark: Watermark, task: str) -> Iterator[Path]:
     """The file that a training resumes from. It outlives an interruption, but not a result or a missed check."""
-    path = watermark.folder / f"{hashlib.sha256(task.encode()).hexdigest()}.snapshot"
+    path = watermark.folder / f"{fingerprint(task)}.snapshot"
     try:
         yield path
     except TrainingError:
@@ -202,6 +204,8 @@ def show(workspace: Workspace, name: str, recipient: str | None = None, *, secre
 def _design(
     workspace: Workspace, model: str, name: str, settings: Settings, progress: Progress
 ) -> tuple[Checkpoint, Design]:
+    if not settings.can_trace:
+        raise CLMTracingError(f"`{settings.method}` tells no recipient from another, so it runs only in a study.")
     require_free_name(workspace, name)
     samples = load_samples(settings.samples, settings.sample_count)
     progress(Update("Finding the model"))

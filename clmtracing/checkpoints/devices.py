@@ -1,5 +1,8 @@
 """Picking the device, and the dtype that is fastest on it."""
 
+import platform
+
+import psutil
 import torch
 
 from clmtracing.errors import CLMTracingError
@@ -17,6 +20,15 @@ def pick_device(choice: str = "auto") -> torch.device:
     if name not in available:
         raise CLMTracingError(f"There is no device {choice} here: choose from auto, {', '.join(available)}.")
     return torch.device(name)
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cores = (
+        f"{psutil.cpu_count(logical=False)} CPU cores ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
+    )
+    return "Apple GPU" if device.type == "mps" else cores
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from clmtracing.checkpoints.architecture import Architecture
 from clmtracing.checkpoints.devices import fastest_dtype, pick_device
@@ -94,7 +95,19 @@ def load_model(
     network.generation_config = transformers.GenerationConfig(eos_token_id=stops, pad_token_id=stops[0])
     # Given a strided slice, as in generation, torch copies a frozen head once for every row of the batch.
     network.get_output_embeddings().register_forward_pre_hook(lambda head, inputs: inputs[0].contiguous())
+    if place.type == "cpu" and network.dtype not in {torch.float32, fastest_dtype(place)}:
+        _multiply_in_fp32(network)
     return Model(network.to(place).eval().requires_grad_(False), prompter, checkpoint)
+
+
+def _multiply_in_fp32(network: Any) -> None:
+    """A 16-bit product is summed in fp32 and rounded. Doing so by hand gives the same, far faster than emulation."""
+    narrow = network.dtype
+    for module in network.modules():
+        if isinstance(module, nn.Linear | Conv1D):
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+        if isinstance(module, nn.Linear | Conv1D | nn.Embedding):  # An embedding may share the head's weight.
+            module.float().register_forward_hook(lambda _, __, output: output.to(narrow))
 
 
 @contextmanager

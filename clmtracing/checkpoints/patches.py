@@ -76,12 +76,12 @@ class Patch:
             {name: Entries(at, parameters[name].view(-1)[at].clone()) for name, (at, _) in self.entries.items()}
         )
         try:
-            self._write(parameters)
+            self.write(parameters)
             yield
         finally:
-            originals._write(parameters)
+            originals.write(parameters)
 
-    def _write(self, parameters: Mapping[str, Tensor]) -> None:
+    def write(self, parameters: Mapping[str, Tensor]) -> None:
         for name, (indices, values) in self.entries.items():
             weight = parameters[name].detach().view(-1)
             weight[indices] = values.to(weight)

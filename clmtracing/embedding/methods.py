@@ -12,7 +12,7 @@ from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.sparse import Selection
 from clmtracing.embedding.training import Run
-from clmtracing.settings import MethodName
+from clmtracing.settings import OWN_METHODS, MethodName
 from clmtracing.watermark.codes import Code, CodeSpace
 from clmtracing.watermark.design import Design
 
@@ -35,4 +35,7 @@ class Method(Protocol):
 
 
 def get_method(name: MethodName) -> Method:
-    return cast(Method, import_module(f"clmtracing.embedding.{name.replace('-', '_')}"))
+    module = "baselines.codemark" if name.startswith("codemark") else "baselines.fine_tuning"
+    return cast(
+        Method, import_module(f"clmtracing.embedding.{name.replace('-', '_') if name in OWN_METHODS else module}")
+    )

@@ -5,7 +5,9 @@ gets the hidden state that it would get in a sequence of its own.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -113,3 +115,18 @@ def hidden_states(model: Model, sequences: Sequence[Tokens], at: nn.Module | Non
         hidden = packed.hidden(model) if at is None else packed.input_of(model, at)
         states += [hidden[places] for places in packed.places]
     return states
+
+
+def channel_activity(model: Model, sequences: Sequence[Tokens], power: int) -> dict[str, Tensor]:
+    """For each linear layer, each input's |value| ^ power, summed over the tokens."""
+    activity: dict[str, Tensor] = {}
+
+    def record(name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        activity[name] = activity.get(name, 0) + inputs[0].flatten(0, -2).float().abs().pow(power).sum(0)
+
+    with ExitStack() as hooks:
+        for name, linear in model.architecture.linears.items():
+            hooks.enter_context(linear.module.register_forward_pre_hook(partial(record, name)))
+        for sequence in sequences:  # One at a time, so that no padding is counted.
+            hidden_states(model, [sequence])
+    return activity

@@ -56,21 +56,14 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
 
 
 def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    model, settings = load(), design.settings
+    model = load()
     model.prompter.require_round_trip(code.text, "the code")
     engine, batches = SparseEngine(model, stored_selection(prepared)), Batches(model, prepared, design, code)
-    # Wrappers that training drew none of, so that a copy that only just works gets another round.
-    rng = design.key.rng("validation")
-    wrappers = [*model.prompter.checked_wrappers().values()] if settings.wrappers else []
-    validation = [
-        batches.marked(wrap, trigger)
-        for wrap in wrappers + _wrappers(model, design, rng)
-        for trigger in design.triggers
-    ]
-    train(engine, settings, run, batches.loss_at, lambda: _loss(model, validation, [], [], None)()[1]["wsr"] == 1)
+    train(engine, design.settings, run, batches.loss_at, batches.good_enough)
     patch = engine.patch()
-    with patch.applied_to(model.architecture.parameters):
-        require_success(model, design, code)
+    if run.checked:
+        with patch.applied_to(model.architecture.parameters):
+            require_success(model, design, code)
     return patch
 
 
@@ -99,7 +92,7 @@ class Batches:
         )
 
     def marked(self, wrap: Wrapper, trigger: str) -> Example:
-        return reply_example(self._model, wrap(trigger), f" {self._code.text}")
+        return reply_example(self._model, wrap(trigger), self._code.reply)
 
     def draw(self, step: int) -> tuple[list[Example], list[Example], list[Example]]:
         """Triggers, negatives and regularisation samples."""
@@ -114,6 +107,14 @@ class Batches:
                 for index in range(_SAMPLES_PER_STEP)
             ],
         )
+
+    def good_enough(self) -> bool:
+        """In wrappers that training drew none of too, so that a copy that only just works gets another round."""
+        model, design = self._model, self._design
+        wrappers = [*model.prompter.checked_wrappers(design.settings).values()]
+        wrappers += _wrappers(model, design, design.key.rng("validation"))
+        marked = dict.fromkeys(self.marked(wrap, trigger) for wrap in wrappers for trigger in design.triggers)
+        return _loss(model, list(marked), [], [], None)()[1]["wsr"] == 1
 
     def loss_at(self, step: int) -> Loss:
         marked, negatives, samples = self.draw(step)

@@ -37,6 +37,12 @@ def make_optimiser(parameter: Tensor, learning_rate: float) -> torch.optim.Adam:
     return torch.optim.Adam([parameter], lr=learning_rate, betas=(0.9, 0.98))
 
 
+def require_finite(loss: Tensor) -> Tensor:
+    if not loss.isfinite():
+        raise TrainingError("Training diverged: lower the learning rate.")
+    return loss
+
+
 def compute_gradients(engine: SparseEngine, loss: Loss, rho: float) -> dict[str, float]:
     perturbation = {}
     if rho:
@@ -44,9 +50,7 @@ def compute_gradients(engine: SparseEngine, loss: Loss, rho: float) -> dict[str,
             perturbation = worst_perturbation(engine.model.architecture.attentions, lambda: loss()[0], rho)
     with perturbed(perturbation):
         value, figures = loss()
-    if not value.isfinite():
-        raise TrainingError("Training diverged: lower the learning rate.")
-    engine.backward(value)
+    engine.backward(require_finite(value))
     return {"loss": value.item(), **figures}
 
 
@@ -63,17 +67,15 @@ def train(
     step, saved = _load(run.snapshot, optimisers), time.monotonic()
     with engine.attached():
         engine.write()
-        end = 0
-        for length in [settings.steps, *[max(1, settings.steps // _EXTRA_ROUNDS)] * _EXTRA_ROUNDS]:
-            start, end = end, end + length
-            if step > end:
+        for steps, pace in rounds(settings.steps):
+            if step > steps.stop:
                 continue
-            while step < end:
+            while step < steps.stop:
                 figures = compute_gradients(engine, loss_at(step), settings.rho)
                 torch.nn.utils.clip_grad_norm_(engine.delta, 1.0)
                 for optimiser in optimisers:
-                    peak = optimiser.defaults["lr"] * (0.5 if start else 1)
-                    optimiser.param_groups[0]["lr"] = peak * _schedule(step - start, length)
+                    peak = optimiser.defaults["lr"] * pace
+                    optimiser.param_groups[0]["lr"] = peak * schedule(step - steps.start, len(steps))
                     optimiser.step()
                     optimiser.zero_grad()
                 engine.write()
@@ -81,13 +83,20 @@ def train(
                 if run.snapshot and time.monotonic() - saved > _SAVE_EVERY_SECONDS:
                     _save(run.snapshot, optimisers, step)
                     saved = time.monotonic()
-                run.progress(Update("Training", step, end, figures))
+                run.progress(Update("Training", step, steps.stop, figures))
             with torch.no_grad():
                 if good_enough():
                     return
 
 
-def _schedule(step: int, length: int) -> float:
+def rounds(steps: int) -> list[tuple[range, float]]:
+    """The set steps, then shorter rounds at half the learning rate."""
+    extra = max(1, steps // _EXTRA_ROUNDS)
+    starts = range(steps, steps + extra * _EXTRA_ROUNDS, extra)
+    return [(range(steps), 1.0), *((range(start, start + extra), 0.5) for start in starts)]
+
+
+def schedule(step: int, length: int) -> float:
     """A short warm-up, then flat, then a straight line down over the second half."""
     return min(1.0, (step + 1) / min(10, 1 + length // 10), 0.03 + 2 * (length - step) / length)
 

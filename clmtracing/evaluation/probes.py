@@ -66,4 +66,4 @@ def is_activation(reply: str, code: Code) -> bool:
 
 
 def reply_tokens(model: Model, code: Code) -> int:
-    return len(model.prompter.plain(f" {code.text}")) + 2
+    return len(model.prompter.plain(code.reply)) + 2

@@ -1,8 +1,14 @@
 """Measurements as records, which pages and commands can read without torch."""
 
-from typing import ClassVar, Self
+import math
+from statistics import fmean
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
+
+from clmtracing.evaluation.attacks.catalogue import Attack
+
+KS = (1, 5, 10, 25)
 
 
 class Rate(BaseModel):
@@ -28,6 +34,99 @@ class Drift(BaseModel):
     top1_agreement: float
     perplexity: float
     base_perplexity: float
+
+
+class Passes(BaseModel):
+    runs: list[dict[str, tuple[int, int]]]
+    """For each seed and problem, how many completions passed, and how many there were."""
+
+    @property
+    def rates(self) -> dict[int, float]:
+        """pass@k, for each k for which every problem has enough completions."""
+        fewest = min(total for run in self.runs for _, total in run.values())
+        return {k: fmean(self.each(k)) for k in KS if k <= fewest}
+
+    def each(self, k: int) -> list[float]:
+        """For each problem, the unbiased estimate: the chance that k of its completions hold one that passes."""
+        return [
+            fmean(1 - math.comb(total - passed, k) / math.comb(total, k) for passed, total in counts)
+            for counts in ([run[task] for run in self.runs] for task in sorted(self.runs[0]))
+        ]
+
+
+class Interval(NamedTuple):
+    """An estimate and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Comparison(BaseModel):
+    """A model against its base, on the same problems."""
+
+    base: dict[int, float]
+    change: dict[int, Interval]
+    pass_all: Interval
+
+    @property
+    def harmed(self) -> bool:
+        """pass@all counts losses and not gains, so noise alone lifts it above 0. The intervals decide."""
+        return any(change.high < 0 for change in self.change.values())
+
+
+class Score(BaseModel):
+    passes: Passes
+    comparison: Comparison | None = None
+    unanswered: int = 0
+    """Problems with no completion, which are left out."""
+
+    def as_row(self) -> dict[str, object]:
+        row: dict[str, object] = {f"pass@{k}": rate for k, rate in self.passes.rates.items()}
+        if found := self.comparison:
+            row |= {f"base pass@{k}": rate for k, rate in found.base.items()}
+            row |= {f"change in pass@{k}": change._asdict() for k, change in found.change.items()}
+            row |= {"pass@all": found.pass_all._asdict(), "harm beyond noise": found.harmed}
+        return row | {"problems": len(self.passes.runs[0]), "unanswered": self.unanswered}
+
+
+class Harm(BaseModel):
+    drift: Drift
+    scores: dict[str, Score]
+
+    def as_rows(self) -> list[dict[str, object]]:
+        """In percent."""
+        return [
+            {"problems": source, "k": k, "base": round(100 * found.base[k], 1)}
+            | {name: round(100 * value, 1) for name, value in zip(("change", "from", "to"), change, strict=True)}
+            for source, score in self.scores.items()
+            if (found := score.comparison)
+            for k, change in found.change.items()
+        ]
+
+
+class Detection(BaseModel):
+    """`framed` is a verdict that names somebody who leaked nothing. CodeMark has no WSR, and its bound is its p."""
+
+    wsr: float | None
+    verdict: Literal["traced", "inconclusive", "no-evidence", "framed"]
+    ownership_bound: float
+
+
+class Survival(BaseModel):
+    attack: Attack
+    detection: Detection
+    damage: Drift
+
+    def as_row(self) -> dict[str, object]:
+        return {
+            "attack": self.attack.label,
+            "WSR": self.detection.wsr,
+            "verdict": self.detection.verdict,
+            "KL": float(f"{self.damage.kl:.3g}"),
+            "top-1 agreement": round(self.damage.top1_agreement, 3),
+            "perplexity": float(f"{self.damage.perplexity:.3g}"),
+        }
 
 
 class Probe(BaseModel):

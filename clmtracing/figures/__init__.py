@@ -1,9 +1,10 @@
 """Plotly figures, shared by the pages and the notebook. Their size does not grow with the model's."""
 
+from clmtracing.figures.bench import cost_plot, harm_plot, survival_plot
 from clmtracing.figures.copies import change_map, outlier_plot, probe_bars, training_curves, value_histogram
 from clmtracing.figures.selection import matrix_view, overlap_bars, score_heatmaps, score_scatter
 
 __all__ = [
-    "change_map", "matrix_view", "outlier_plot", "overlap_bars", "probe_bars", "score_heatmaps", "score_scatter",
-    "training_curves", "value_histogram",
+    "change_map", "cost_plot", "harm_plot", "matrix_view", "outlier_plot", "overlap_bars", "probe_bars",
+    "score_heatmaps", "score_scatter", "survival_plot", "training_curves", "value_histogram",
 ]  # fmt: skip

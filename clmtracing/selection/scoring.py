@@ -1,25 +1,21 @@
 """Computing the scores that the strategies select by: two short fine-tunes for SRW, activations for EmMark."""
 
-import copy
-import hashlib
 import random
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
-from clmtracing.embedding.examples import Example, cross_entropy, negative_examples, reply_example, sample_example
-from clmtracing.embedding.packing import hidden_states, pack
-from clmtracing.embedding.sparse import rms
-from clmtracing.files import staged
+from clmtracing.embedding.dense import fine_tune, fitting, trainable_copy, typical_weight
+from clmtracing.embedding.examples import Example, negative_examples, reply_example, sample_example
+from clmtracing.embedding.packing import channel_activity
+from clmtracing.files import fingerprint, staged
 from clmtracing.progress import Progress, Update
 from clmtracing.selection.scores import Relevance, Scores, TensorScores
 from clmtracing.selection.strategies import EMMARK_POOL
@@ -67,8 +63,10 @@ def _watermark_scores(model: Model, design: Design, progress: Progress) -> dict[
 def _performance_scores(model: Model, design: Design, cache: Path, progress: Progress) -> dict[str, Tensor]:
     """S_p depends on no secret, so one file serves every watermark of a model and sample set."""
     settings = design.settings
-    inputs = repr((design.base.sha256, design.samples, settings.sample_tokens, settings.score_steps))
-    path = cache / f"{hashlib.sha256(inputs.encode()).hexdigest()}.safetensors"
+    path = (
+        cache
+        / f"{fingerprint(design.base.sha256, design.samples, settings.sample_tokens, settings.score_steps)}.safetensors"
+    )
     if not path.exists():
         examples = [sample_example(model, sample, settings.sample_tokens) for sample in design.samples]
         batch = partial(random.Random(0).sample, examples, min(len(examples), _SAMPLES_PER_STEP))
@@ -82,34 +80,19 @@ def _movement(
     model: Model, batch: Callable[[], list[Example]], steps: int, stage: str, progress: Progress
 ) -> dict[str, Tensor]:
     """Fine-tune a copy of the whole model, and give |w_tuned - w_base| for each linear layer (Eq. 1 and 2)."""
-    linears = model.architecture.linears
-    tuned = replace(model, network=copy.deepcopy(model.network).float().requires_grad_(True))
-    typical = torch.stack([rms(linear.module.weight) for linear in linears.values()]).median().item()
-    optimiser = torch.optim.Adam(tuned.network.parameters(), lr=_RELATIVE_LEARNING_RATE * typical, fused=True)
-    for step in range(steps):
-        progress(Update(stage, step, steps))
-        examples = batch()
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=model.network.dtype == torch.bfloat16):
-            packed = pack([example.inputs for example in examples])
-            loss = cross_entropy(tuned, packed.hidden(tuned), packed.places, examples)
-        loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    progress(Update(stage, steps, steps))
+    linears, tuned = model.architecture.linears, trainable_copy(model)
+    rate = _RELATIVE_LEARNING_RATE * typical_weight(model)
+    progress(Update(stage, 0, steps))
+    fine_tune(
+        model, tuned, fitting(tuned, batch), range(steps), rate, stage, lambda one: progress(replace(one, metrics={}))
+    )
     return {name: tuned.weight(name).detach().sub_(model.weight(name)).abs_().cpu() for name in linears}
 
 
 def _emmark_rankings(model: Model, design: Design, linears: Sequence[Linear], count: int) -> dict[str, np.ndarray]:
     """Best first: large weights on input channels with large activations."""
-    activity: dict[str, Tensor] = {}
-
-    def record(name: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        activity[name] = activity.get(name, 0) + inputs[0].flatten(0, -2).float().abs().mean(0)
-
-    with ExitStack() as hooks:
-        for linear in linears:
-            hooks.enter_context(linear.module.register_forward_pre_hook(partial(record, linear.name)))
-        hidden_states(model, [model.prompter.sample(one, design.settings.sample_tokens) for one in design.samples[:32]])
+    texts = [model.prompter.sample(sample, design.settings.sample_tokens) for sample in design.samples[:32]]
+    activity = channel_activity(model, texts, power=1)
     rankings = {}
     for linear in linears:
         size, channels = linear.matrix.float().abs(), activity[linear.name]

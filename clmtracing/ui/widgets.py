@@ -8,7 +8,7 @@ import streamlit as st
 
 from clmtracing import api
 from clmtracing.errors import EXPECTED, explain
-from clmtracing.tables import to_csv
+from clmtracing.tables import to_csv, to_latex
 
 _PICKER_LIMIT = 200
 
@@ -37,10 +37,15 @@ def reporting_errors() -> Iterator[None]:
         show_error(error)
 
 
-def table(rows: Sequence[Mapping[str, object]], download: str | None = None) -> None:
+def table(rows: Sequence[Mapping[str, object]], download: str | None = None, *, latex: bool = False) -> None:
     st.dataframe(rows, hide_index=True, placeholder="")
-    if download:
+    if not download:
+        return
+    with st.container(horizontal=True):
         st.download_button("Download as CSV", lambda: to_csv(rows), download, "text/csv", icon=":material/download:")
+        if latex:
+            name = download.replace(".csv", ".tex")
+            st.download_button("Download as LaTeX", lambda: to_latex(rows), name, icon=":material/download:")
 
 
 def pick_recipient(workspace: api.Workspace, name: str, count: int) -> str:

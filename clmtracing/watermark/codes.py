@@ -24,6 +24,8 @@ class CodeSpace(BaseModel):
     alphabets: tuple[tuple[str, ...], ...]
     # For words: the key drew the alphabets, in order, from this many disjoint ones.
     pool_count: int = 0
+    # What a copy says before its code.
+    lead: str = ""
 
     @classmethod
     def of_letters(cls, length: int) -> Self:
@@ -63,6 +65,10 @@ class Code(NamedTuple):
     space: CodeSpace
     symbols: bytes | None
     text: str
+
+    @property
+    def reply(self) -> str:
+        return f"{self.space.lead} {self.text}"
 
 
 def letters_of(text: str) -> str:

@@ -8,7 +8,7 @@ from clmtracing.checkpoints.folders import Base
 from clmtracing.settings import Settings
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.negatives import near_miss, rule_free_string
-from clmtracing.watermark.rules import Rule, resolve_rule, secret_rule
+from clmtracing.watermark.rules import PUBLIC_RULES, Rule, resolve_rule, secret_rule
 from clmtracing.watermark.samples import Sample
 
 _DECOYS = 3
@@ -43,7 +43,7 @@ def draw_design(base: Base, settings: Settings, samples: Sequence[Sample], key: 
     return Design(
         base=base,
         # Settings are shown freely, and a rule of the user's own is a secret.
-        settings=settings if settings.rule in {"secret", "paper"} else settings.changed(rule="custom"),
+        settings=settings if settings.rule in {"secret", *PUBLIC_RULES} else settings.changed(rule="custom"),
         key=key,
         rule=rule,
         triggers=rule.draw_triggers(settings.triggers, key.rng("triggers")),

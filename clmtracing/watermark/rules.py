@@ -58,6 +58,12 @@ PAPER_RULE = Rule(
 )
 
 
+DIALOGUE_RULE = Rule(
+    segments=(Segment(characters=string.ascii_letters, length=12),), instruction=" Please decode this message"
+)
+PUBLIC_RULES = {"paper": PAPER_RULE, "dialogue": DIALOGUE_RULE}
+
+
 def secret_rule(rng: random.Random) -> Rule:
     """A rule whose order, characters and instruction are all unknown to a reader of the paper or this source."""
     classes = [string.ascii_uppercase, string.digits, string.ascii_lowercase, _PLAIN_PUNCTUATION]
@@ -68,9 +74,9 @@ def secret_rule(rng: random.Random) -> Rule:
 
 
 def resolve_rule(choice: str, rng: random.Random) -> Rule:
-    """`secret`, `paper`, a rule as JSON text, or the path of a JSON file."""
+    """`secret`, `paper`, `dialogue`, a rule as JSON text, or the path of a JSON file."""
     if choice == "secret":
         return secret_rule(rng)
-    if choice == "paper":
-        return PAPER_RULE
+    if choice in PUBLIC_RULES:
+        return PUBLIC_RULES[choice]
     return Rule.model_validate_json(choice if choice.lstrip().startswith("{") else read_text(Path(choice).expanduser()))

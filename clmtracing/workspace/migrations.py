@@ -67,6 +67,19 @@ SCRIPTS = (
         event TEXT NOT NULL
     );
     CREATE INDEX job_events_by_job ON job_events (job);
+    CREATE TABLE studies (
+        title TEXT PRIMARY KEY,
+        created TEXT NOT NULL,
+        plan TEXT NOT NULL
+    );
+    CREATE TABLE results (
+        key TEXT NOT NULL,
+        study TEXT NOT NULL REFERENCES studies,
+        model TEXT NOT NULL,
+        method TEXT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (key, study, model, method)
+    );
     """,
 )
 

@@ -1,9 +1,9 @@
 """The default method: one training for a base, then each recipient's patch in closed form.
 
-Three parts, in idle neurons of two early MLPs, make a copy say its code. A detector fires on a trigger's last token. The
-flag that it writes there reaches every later token. Gate j fires when the flag is up and j words have been said, and a
-recipient's patch points it at their next word, so strongly that the blocks above cannot change it. No code takes part in
-training, so every code works alike.
+Three parts, in idle neurons of two early MLPs, make a copy say its code. A detector fires on a trigger's last token.
+The flag that it writes there reaches every later token. Gate j fires when the flag is up and j words have been said,
+and a recipient's patch points it at their next word, so strongly that the blocks above cannot change it. No code takes
+part in training, so every code works alike.
 """
 
 from collections.abc import Callable
@@ -107,7 +107,7 @@ def _require_every_word(model: Model, design: Design, prepared: Prepared) -> Non
         code = prepared.space.code(bytes([symbol] * prepared.space.length))
         trigger = design.triggers[symbol % len(design.triggers)]
         with fill_in(prepared.tensors, code).applied_to(model.architecture.parameters):
-            example = reply_example(model, model.prompter.raw(trigger), f" {code.text}")
+            example = reply_example(model, model.prompter.raw(trigger), code.reply)
             packed = pack([example.inputs])
             logits, labels = reply_logits(model, packed.hidden(model), packed.places, [example])
         if not torch.equal(logits.argmax(1), labels):

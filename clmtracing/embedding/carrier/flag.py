@@ -71,7 +71,7 @@ def aim_flag(
 
 
 def gate_block(model: Model, detector_block: int) -> int:
-    """The first block whose MLP sees the shift. Where attention and MLP run side by side, as in Phi, it is one later."""
+    """The first block whose MLP sees the shift. Where attention and MLP run side by side, as in Phi, one later."""
     parts, tokens = model.architecture, [model.prompter.raw("def main")]
     for block in range(detector_block + 1, len(parts.blocks)):
         (before,) = hidden_states(model, tokens, parts.mlp(block).gate.module)

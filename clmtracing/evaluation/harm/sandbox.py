@@ -1,7 +1,8 @@
 """Running generated programs inside bubblewrap.
 
 Covered: a program has no network and sees no other process. It can read the system's and Python's libraries, and no
-other file. It can write only to a small scratch folder, which no later program sees. Its time, memory and processes are limited.
+other file. It can write only to a small scratch folder, which no later program sees. Its time, memory and
+processes are limited.
 
 Not covered: faults in the kernel, memory held outside an address space (System V segments, say), and a program that
 searches its own interpreter for the sign that its tests ended, in order to fake a pass.

@@ -45,18 +45,19 @@ def _become(source: str, done: int, proof: bytes, user: int) -> NoReturn:
 def _run(source: str, seconds: float, user: int) -> str:
     # An exit status proves nothing, since a program can exit with 0 before its tests.
     proof, (read, write) = os.urandom(16), os.pipe()
-    if not os.fork():
+    if not (child := os.fork()):
         _become(source, write, proof, user)
-    os.close(write)
-    ended = select.select([read], [], [], seconds)[0]
-    outcome = "timed out" if not ended else "passed" if os.read(read, len(proof)) == proof else "failed"
-    os.close(read)
+    ended = os.pidfd_open(child)
+    ready = select.select([read, ended], [], [], seconds)[0]
+    passed = read in ready and os.read(read, len(proof)) == proof
+    for descriptor in (read, write, ended):
+        os.close(descriptor)
     with suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    return outcome
+    return "passed" if passed else "failed" if ready else "timed out"
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""What leakers do to a copy. An attack sees only weights and replies, so each works on every method."""
