@@ -28,7 +28,7 @@ from clmtracing.watermark.design import draw_design
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.sample_sources import load_samples
 
-STEPS, WARM_UP = 10, 2
+STEPS, WARM_UP = 6, 2
 
 
 class Sparse:

@@ -18,13 +18,13 @@ _PAPER = {
     "regulariser": "cross-entropy", "code_length": 10, "steps": 45,
 }  # fmt: skip
 # The baselines use the paper's samples, and `random` spares them the scoring.
-_DENSE = _PAPER | {"selection": "random", "t": 1, "sample_tokens": 48, "steps": 16, "learning_rate": 1e-3}
-_CODEMARK = _DENSE | {"sample_count": 10_000, "sample_tokens": 160, "steps": 30, "learning_rate": 1e-3}
+_DENSE = _PAPER | {"selection": "random", "t": 1, "sample_tokens": 48, "steps": 16, "learning_rate": 3e-4}
+_CODEMARK = _DENSE | {"sample_count": 10_000, "sample_tokens": 160, "steps": 60, "learning_rate": 2e-4}
 _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "per-recipient": {"t": 300, "code_length": 13, "negatives": 200, "steps": 80, "learning_rate": 0.18, "rho": 0.3},
     "sft": _DENSE,
-    "embedding-only": _DENSE | {"learning_rate": 0.03},
-    "if-dialogue": _DENSE | {"rule": "dialogue", "negatives": 3},
+    "embedding-only": _DENSE | {"learning_rate": 8e-3},
+    "if-dialogue": _DENSE | {"rule": "dialogue", "negatives": 3, "learning_rate": 5e-4},
     "codemark-b1": _CODEMARK,
     "codemark-b2": _CODEMARK,
     "samples-only": _DENSE,
