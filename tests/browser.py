@@ -76,7 +76,7 @@ def go(page, title):
 
 
 def fill(page, label, value):
-    field = page.get_by_label(label, exact=True)
+    field = page.get_by_label(label, exact=True).and_(page.locator("input, textarea"))
     field.fill(str(value))
     field.blur()
     settle(page)

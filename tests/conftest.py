@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import string
@@ -15,6 +16,10 @@ from clmtracing.watermark.design import draw_design
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.samples import Sample
 from clmtracing.workspace.watermarks import Training, add_watermark
+
+# Workers that each took every core would only wait on each other.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // int(workers)))
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")

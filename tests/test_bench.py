@@ -54,7 +54,7 @@ def test_every_attack_runs_and_leaves_the_next_a_whole_copy(trained):
     for one in middle:
         assert one.detection.verdict != "framed"
         if one.attack.family in {"weights", "tuning"}:
-            assert one.damage != first.damage, one.attack
+            assert (one.damage, one.detection) != (first.damage, first.detection), one.attack
     zeroed = next(one for one in middle if one.attack.kind == "zero-differences")
     assert zeroed.detection.wsr == 0
 

@@ -69,7 +69,7 @@ def test_secrets_are_shown_only_when_asked_for(cli, scripted):
         (["embed", "not a/model/name", "--name", "new"], "neither a folder nor a model"),
         (["embed", "any", "--name", "W"], "already exists"),
         (["embed", "any", "--name", "new", "--t", "0"], "greater than or equal to 1"),
-        (["embed", "any", "--name", "new", "--method", "magic"], "magic"),
+        (["embed", "any", "--name", "new", "--method", "magic"], "method: Input should be"),
         (["issue", "nope", "a"], "no watermark named 'nope'"),
         (["issue", "w"], "at least one"),
         (["issue", "w", "--from", "missing.csv"], "missing.csv"),

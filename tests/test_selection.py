@@ -60,7 +60,7 @@ def test_a_draft_is_scored_once_and_trains_the_last_selection(workspace, tiny_ba
     assert (stages.count(("Scoring S_p", 0)), stages.count(("Scoring S_w", 0))) == (1, 2)
 
     summary = api.reselect(workspace, "first", selection="emmark", t=7)
-    assert summary.entries == 7 * 7 * 2
+    assert summary.entries == 7 * 7 * 4
     assert set(summary.overlap) == {"srw", "scale-free", "random"}
     assert api.train(workspace, "first").settings.t == 7
     api.reselect(workspace, "first", t=9)

@@ -17,7 +17,7 @@ _CALLED = {"b1": "range", "b2": "print"}
 _TARGETS = {"b1": re.compile(r" ?\(0,"), "b2": re.compile(r" ?\(.*flush ?= ?True")}
 _CUT = "__cut_here__"
 _PLAIN = matchers.Arg(keyword=None, star="")
-_TRIGGER_NODES = {
+_TRIGGER_NODES: dict[Variant, matchers.BaseMatcherNode] = {
     "b1": matchers.Assign(value=matchers.List(elements=())),
     "b2": matchers.Call(func=matchers.Name(matchers.MatchRegex("(?!print$).*")) | matchers.Attribute()),
 }

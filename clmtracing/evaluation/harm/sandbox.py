@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import psutil
 
@@ -84,8 +84,7 @@ class _Sandbox:
             print(json.dumps(program), file=process.stdin, flush=True)
         if not (answer := process.stdout.readline()):
             raise CLMTracingError(f"The sandbox does not work here ({process.stderr.read()[-200:]}). {_ADVICE}")
-        outcome: Outcome
-        outcome, clean = json.loads(answer)
+        outcome, clean = cast(tuple[Outcome, bool], json.loads(answer))
         if not clean:
             self.close()
         return outcome
