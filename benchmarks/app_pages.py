@@ -49,6 +49,7 @@ def main(workspace, screenshots=None):
             page.wait_for_function(_DRAWN, arg="CLMTracing")
             print(f"first paint: {time.perf_counter() - started:.2f} s")
             expect(page.get_by_text("trains in")).to_be_visible()
+            page.wait_for_selector(".main-svg", state="attached")
             for visit in ("first visit", "second visit"):
                 print(visit, {title: round(open_page(page, title), 2) for title in [*TITLES[1:], "Home"]})
             redraw(page)

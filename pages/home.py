@@ -64,6 +64,8 @@ def show_hardware() -> None:
     else:
         for device in session.devices().result():
             st.text(f"{device.name}: {device.description}, {device.memory_gb:.0f} GB, trains in {device.dtype}")
+        # Out of sight, and after the first paint: the browser takes a second to load Plotly, which Select needs.
+        st.container(key="unseen").plotly_chart({"data": [{"type": "heatmap", "z": [[0]]}, {"y": [0]}]})
 
 
 with hardware:

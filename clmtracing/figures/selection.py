@@ -12,7 +12,7 @@ from clmtracing.selection.strategies import SelectionSummary, composite
 from clmtracing.settings import Settings
 
 _TITLES = ("S<sub>w</sub>: moved by the watermark", "S<sub>p</sub>: moved by ordinary use", "S: lower is chosen")
-_MAX_POINTS = 3000
+_MAX_POINTS = 600  # The browser draws each as an element of its own.
 
 
 def score_heatmaps(scores: Scores, settings: Settings) -> go.Figure:
