@@ -1,5 +1,6 @@
 """A job on a page. Its state is all in the workspace, so any tab shows the same."""
 
+import re
 from collections.abc import Callable
 
 import streamlit as st
@@ -74,7 +75,10 @@ def describe_progress(job: Job) -> str:
 
 def _progress(job: Job) -> None:
     with st.container(border=True, horizontal=True, vertical_alignment="center"):
-        st.progress(min(1.0, job.done / max(1, job.total)), describe_progress(job))
+        # A study's stage can hold a file's name, and this label is read as Markdown.
+        st.progress(
+            min(1.0, job.done / max(1, job.total)), re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", describe_progress(job))
+        )
         if st.button("Cancel", key=f"cancel {job.id}"):
             queue.cancel(session.workspace(), job.id)
             st.rerun()
