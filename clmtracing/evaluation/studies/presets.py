@@ -101,7 +101,7 @@ def _small(choices: Choices) -> dict[str, Any]:
     tuning = Tuning(data=choices.tuning_data or _CODE_ALPACA, steps=16, batch=3, tokens=96)
     return {
         "models": {_SMALL_MODEL: {}},
-        "methods": {label: one for label, one in methods.items() if label not in {"random-5", "random-15"}},
+        "methods": {label: one for label, one in methods.items() if not label.startswith("random-")},
         "attacks": [one for kind, strengths in _SMALL_ATTACKS.items() for one in ladder(kind, strengths, tuning)],
         "sampling": Sampling(problem_count=16, max_tokens=64),
         "probes": 20,
