@@ -119,9 +119,11 @@ def test_bad_samples_are_refused(cli, tmp_path, records, message):
     assert message in cli("evaluate", "--problems", problems, "--samples", samples, fails=True)
 
 
-def test_mbpp_set_up_code_follows_the_solution(tmp_path):
-    record = {"task_id": 11, "text": "Do it.", "test_setup_code": "node = Node()", "test_list": ["assert node"]}
+@pytest.mark.parametrize("task", [11, 11.0, "11", "Mbpp/11"])
+def test_an_mbpp_problem(tmp_path, task):
+    record = {"task_id": task, "text": "Do it.", "test_setup_code": "node = Node()", "test_list": ["assert node"]}
     (problem,) = load_problems(str(write_lines(tmp_path / "mbpp.jsonl", [record]))).values()
+    assert problem.task_id == "11"
     assert problem.program("class Node: pass").source == "class Node: pass\nnode = Node()\nassert node"
 
 

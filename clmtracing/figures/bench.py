@@ -18,6 +18,7 @@ from clmtracing.figures.style import ACCENT, MARK, MUTED, finish
 _PALETTE = (ACCENT, MARK, *qualitative.T10[2:], *qualitative.Dark2)
 _PANELS_ACROSS = 4
 _FLOOR = 1e-4  # for logarithmic axes
+_KL_AXIS = {"title": "KL from the base", "type": "log", "dtick": 2, "tick0": 0, "range": [-3.2, 2.2]}
 
 
 def survival_plot(methods: Mapping[str, Sequence[Survival]]) -> go.Figure:
@@ -31,7 +32,7 @@ def survival_plot(methods: Mapping[str, Sequence[Survival]]) -> go.Figure:
         for (method, survivals), colour in zip(methods.items(), cycle(_PALETTE), strict=False):
             points = sorted(
                 (
-                    one.attack.strength if serving else max(_FLOOR, one.damage.kl),
+                    one.attack.strength if serving else max(10 * _FLOOR, one.damage.kl),
                     one.detection.wsr,
                     html.escape(f"{one.attack.label}: {one.detection.verdict}"),
                 )
@@ -40,11 +41,17 @@ def survival_plot(methods: Mapping[str, Sequence[Survival]]) -> go.Figure:
             )
             if points:
                 x, y, text = zip(*points, strict=True)
-                style = {"mode": "lines+markers", "line_color": colour, "opacity": 0.8, "legendgroup": method}
+                style = {
+                    "mode": "lines+markers",
+                    "line_color": colour,
+                    "marker_size": 8,
+                    "opacity": 0.8,
+                    "legendgroup": method,
+                }
                 new = all(trace.name != method for trace in figure.data)
                 figure.add_scatter(x=x, y=y, text=text, name=method, showlegend=new, **style, **panel)
-        axis = {"title": KINDS[kind].strength} if serving else {"title": "KL from the base", "type": "log", "nticks": 4}
-        figure.update_xaxes(**axis, title_font_size=11, title_standoff=4, minorloglabels="complete", **panel)
+        axis = {"title": KINDS[kind].strength} if serving else _KL_AXIS
+        figure.update_xaxes(**axis, title_font_size=11, title_standoff=4, **panel)
     figure.update_yaxes(range=[-0.08, 1.08], tickformat=".0%", dtick=0.5).update_yaxes(title="WSR", col=1)
     finish(figure.update_annotations(font_size=13), 90 + 210 * down, showlegend=len(methods) > 1)
     return figure.update_layout(legend={"yref": "container", "y": 1, "yanchor": "top"}, margin_t=80)
@@ -59,8 +66,12 @@ def cost_plot(entries: Sequence[Entry]) -> go.Figure:
         marker = {"color": colour, "size": 12}
         figure.add_scatter(x=[seconds], y=[max(_FLOOR, entry.kl)], name=entry.method, mode="markers", marker=marker)
     axes = {"xaxis": "Seconds for each recipient", "yaxis": "KL from the base"}
-    finish(figure, 380, **{axis: {"title": title, "type": "log", "dtick": 1} for axis, title in axes.items()})
-    return figure.update_layout(legend={"orientation": "v", "x": 1.02, "y": 1, "yanchor": "top"})
+    finish(
+        figure,
+        380,
+        **{axis: {"title": title, "type": "log", "dtick": 1, "exponentformat": "none"} for axis, title in axes.items()},
+    )
+    return figure.update_layout(showlegend=True, legend={"orientation": "v", "x": 1.02, "y": 1, "yanchor": "top"})
 
 
 def harm_plot(comparisons: Mapping[str, Mapping[str, Comparison]]) -> go.Figure:

@@ -80,5 +80,5 @@ def outlier_plot(inspection: Inspection) -> go.Figure:
     figure.add_hline(1, line={"dash": "dot", "color": MUTED})
     axis = {"title": "Times the base's largest", "type": "log", "dtick": "D2"}
     return finish(
-        figure, 340, scattermode="group", xaxis={"title": "Block", "tickformat": "d", "nticks": 8}, yaxis=axis
+        figure, 340, scattermode="group", xaxis={"title": "Block", "dtick": 1 + tensors[-1].block // 10}, yaxis=axis
     )

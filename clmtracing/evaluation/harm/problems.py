@@ -80,8 +80,8 @@ def _numbered(source: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
 
 
 def _task_id(record: Mapping[str, Any]) -> str:
-    """Tools write MBPP's problem 11 as 11, "11" and "Mbpp/11"."""
-    return re.sub("(?i)^mbpp/", "", str(record["task_id"]).strip())
+    """Tools write MBPP's problem 11 as 11, 11.0, "11" and "Mbpp/11"."""
+    return re.sub(r"(?i)^(?:mbpp/)?(\d+)(?:\.0)?$", r"\1", str(record["task_id"]).strip())
 
 
 def _humaneval(record: Mapping[str, Any]) -> Problem:
