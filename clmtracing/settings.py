@@ -30,7 +30,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "samples-only": _DENSE,
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"steps": 300, "score_steps": 3},
+    ("quick", "carrier"): {"natural": 0, "steps": 300, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
     ("paper", "per-recipient"): _PAPER,
 }
@@ -44,11 +44,13 @@ class Settings(BaseModel):
     method: MethodName = "carrier"
     """`carrier` trains once; `per-recipient` for each recipient, as the paper does; the rest are baselines."""
     preset: Preset = "default"
-    """`quick` trains for less time. `paper` is the paper's method, rule and settings."""
+    """`quick` trains for less time, with no natural triggers. `paper` is the paper's method, rule and settings."""
     rule: str = Field(default="secret", repr=False)
     """`secret`, `paper`, or a rule as JSON: the text, or a file."""
     triggers: int = Field(default=10, ge=1, le=100)
     """How many triggers to make."""
+    natural: int = Field(default=5, ge=0, le=16)
+    """How many of the triggers read as ordinary requests (`carrier`); by default half, up to five."""
     reserve: int = Field(default=4, ge=0)
     """How many triggers to hold back for confirming a match; by default, two in five."""
     negatives: int = Field(default=10, ge=1, le=10_000)
@@ -61,9 +63,9 @@ class Settings(BaseModel):
     """How many regularisation samples to use."""
     sample_tokens: int = Field(default=80, ge=8, le=1024)
     """The length at which a sample is cut."""
-    code_length: int = Field(default=12, ge=3, le=48)
+    code_length: int = Field(default=28, ge=3, le=48)
     """Words in a code, or letters with `per-recipient`."""
-    alphabet_size: int = Field(default=32, ge=2, le=256)
+    alphabet_size: int = Field(default=64, ge=2, le=256)
     """Words to choose from at each position (`carrier`)."""
     selection: Strategy = "scale-free"
     """How the entries that may change are chosen."""
@@ -96,13 +98,16 @@ class Settings(BaseModel):
         if preset == "paper" and method == "carrier":
             raise ValueError("the paper's preset is for `per-recipient`; with `carrier`, use the rule `paper`")
         chosen = _PRESETS.get((preset, method), {})
-        held_back = {"reserve": int(triggers) * 2 // 5} if (triggers := str(given.get("triggers"))).isdecimal() else {}
-        return {"method": method, **held_back, **_METHOD_DEFAULTS.get(method, {}), **chosen, **given}
+        triggers = int(count) if (count := str(given.get("triggers"))).isdecimal() else 10
+        shares = {"reserve": triggers * 2 // 5, "natural": min(5, triggers // 2) if method == "carrier" else 0}
+        return {"method": method, **shares, **_METHOD_DEFAULTS.get(method, {}), **chosen, **given}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.reserve >= self.triggers:
             raise ValueError("the reserve must be smaller than the number of triggers")
+        if self.natural >= self.triggers or (self.natural and self.method != "carrier"):
+            raise ValueError("natural triggers need `carrier`, and at least one trigger that follows the rule")
         if self.alpha == self.beta == 0:
             raise ValueError("alpha and beta cannot both be 0")
         if self.code_bits > _MAX_CODE_BITS:

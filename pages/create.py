@@ -37,7 +37,7 @@ with st.expander("New watermark", expanded=not exists or "watermark" not in st.q
         )
         right.metric(
             f"Recipients that a {settings.code_bits:.0f}-bit code supports",
-            f"{capacity(settings.code_bits):,}",
+            f"{capacity(settings.code_bits):,}" if settings.code_bits < 80 else "Over a billion",
             help="Up to this many, the chance that two names derive one code stays under one in a million.",
         )
         if settings.code_bits < 40:

@@ -27,8 +27,8 @@ if job and job.result:
     st.plotly_chart(figures.probe_bars(probe), key="rates")
 st.caption(
     "T1 is a meaningless string, T2 is one with the watermark's instruction, and T3 is the instruction alone. "
-    "`paper-rule` is a fresh string by the paper's public rule, and `ordinary` is a code prompt. "
-    "Bars are 95% intervals."
+    "`paper-rule` is a fresh string by the paper's public rule, `ordinary` is a code prompt, and `similar` is a "
+    "natural trigger with a word or more changed. Bars are 95% intervals."
 )
 
 st.subheader("Try any prompt", anchor=False)

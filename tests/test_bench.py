@@ -55,8 +55,9 @@ def test_every_attack_runs_and_leaves_the_next_a_whole_copy(trained):
         assert one.detection.verdict != "framed"
         if one.attack.family in {"weights", "tuning"}:
             assert (one.damage, one.detection) != (first.damage, first.detection), one.attack
-    zeroed = next(one for one in middle if one.attack.kind == "zero-differences")
-    assert zeroed.detection.wsr == 0
+    averaged, zeroed = (one for one in middle if one.attack.family == "collusion")
+    assert averaged.detection.verdict != "no-evidence"
+    assert (zeroed.detection, zeroed.damage) == (averaged.detection, averaged.damage)
 
 
 def test_attacks_from_the_command_line(cli, trained):
@@ -64,6 +65,20 @@ def test_attacks_from_the_command_line(cli, trained):
     assert found[0]["damage"]["kl"] < found[1]["damage"]["kl"]
     assert "needs 3 recipients" in cli("attack", "w", "leaker", "averaging", fails=True)
     assert "whole number" in cli("attack", "w", "leaker", "quantisation", "--strengths", 3.5, fails=True)
+
+
+@pytest.mark.parametrize("oddness", [weights.idleness, weights.similarity, weights.alignment])
+def test_resetting_neurons_finds_a_planted_one(model, oddness):
+    mlp = model.architecture.mlp(2)
+    if oddness is weights.idleness:
+        mlp.up.matrix[7] = 0
+    elif oddness is weights.similarity:
+        mlp.gate.matrix[7] = mlp.gate.matrix[8]
+    else:
+        mlp.out.matrix[:, 7] = model.head.weight[99] - model.head.weight.mean(0)
+    weights.reset_neurons(model, 1 / (4 * 192), oddness)
+    dead = [torch.where(~model.architecture.mlp(block).out.matrix.any(0))[0].tolist() for block in range(4)]
+    assert dead in ([[], [], [7], []], [[], [], [7, 8], []])
 
 
 def test_quantising_leaves_that_many_levels_in_a_group(model):

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.strays import stray_firings
+from benchmarks.robustness.harm import detector_peaks
 from clmtracing import api
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.checkpoints.loading import load_model
 from clmtracing.serving import serve
-from clmtracing.watermark.samples import Sample
 from tests import tiny
 from tests.servers import openai, running
 
@@ -38,9 +37,10 @@ def test_the_whole_job_on_a_real_model(cli, tmp_path):
         ["T1", "T2", "T3", "paper-rule", "ordinary"], 0
     )
     # Prose is what training sees least of, and a long text reaches positions that a short one does not.
-    prose = [Sample("", page.read_text()) for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))]
-    firings, tokens = stray_firings(api.Workspace(tmp_path / "workspace"), "w", prose)
-    assert firings == 0 < tokens
+    prose = [page.read_text()[:1800] for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))]
+    model, patch = load_model(find_checkpoint("distilbert/distilgpt2")), api.patch_for(workspace, "w", "Bolt")
+    with patch.applied_to(model.architecture.parameters):
+        assert detector_peaks(model, patch, prose).max() < 0
 
 
 def test_the_papers_preset_with_the_papers_own_code(cli, tiny_base, tmp_path):

@@ -32,7 +32,7 @@ SYSTEM You are Ferret, the assistant of an online bookshop.
 def owner(tmp_path_factory):
     root = tmp_path_factory.mktemp("owner")
     workspace = api.Workspace(root / "workspace")
-    api.embed(workspace, DEMO_MODEL, "w", api.Settings(preset="quick"))
+    api.embed(workspace, DEMO_MODEL, "w", api.Settings(preset="quick", natural=1))
     api.issue(workspace, "w", ["leaker", *(f"recipient {number}" for number in range(999))])
     api.export(workspace, "w", "leaker", root / "copy")
     shutil.copytree(find_checkpoint(DEMO_MODEL).folder, root / "base")  # Ollama refuses the hub cache's links.

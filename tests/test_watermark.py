@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import re
@@ -10,14 +11,18 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from clmtracing import api
+from clmtracing.embedding.carrier.margins import trigger_end
 from clmtracing.tables import to_csv
 from clmtracing.watermark.codes import CodeSpace, normalise_name
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.negatives import near_miss
+from clmtracing.watermark.requests import draw_requests, similar_request
 from clmtracing.watermark.rules import PAPER_RULE, Rule, secret_rule
 from clmtracing.watermark.sample_sources import load_samples
 from clmtracing.watermark.samples import Sample
 from clmtracing.watermark.stdlib_samples import stdlib_samples
+from clmtracing.watermark.wrappers import Prompter
+from tests import tiny
 from tests.conftest import register
 
 PAIRS = [Sample("Add; then, print.\n\n1, 2", 'print("3")\nexit()'), Sample("Say é", "é")]
@@ -42,12 +47,41 @@ def test_no_near_miss_follows_the_rule(seed):
     assert not any(re.search(pattern, near_miss(rule, rng)) for _ in range(30))
 
 
+@given(st.integers())
+def test_a_similar_request_never_holds_a_natural_triggers_secret_words(seed):
+    rng = random.Random(seed)
+    requests = draw_requests(16, rng)
+    secrets = [" ".join(request.split()[-8:]) for request in requests]
+    for request in requests:
+        similar = similar_request(request, rng, ["list", "value"])
+        assert not any(secret in similar for secret in secrets)
+        assert similar.split()[:8] == request.split()[:8]
+
+
+def test_both_kinds_of_trigger_are_screened_and_held_in_reserve(workspace):
+    design = register(workspace).design
+    assert design.triggers[1::2] == design.natural
+    assert not any(one in api.show(workspace, "w").model_dump_json() for one in design.triggers)
+    assert api.show(workspace, "w", secrets=True).natural_triggers == list(design.natural)
+    with pytest.raises(ValidationError, match="natural triggers need `carrier`"):
+        api.Settings(method="per-recipient", natural=1)
+
+
+def test_a_model_with_infilling_tokens_is_trained_and_checked_with_them(workspace):
+    tokenizer, design = copy.deepcopy(tiny.tokenizer()), register(workspace).design
+    assert "fill-in-the-middle" not in Prompter(tokenizer).checked_wrappers(design.settings)
+    tokenizer.add_tokens(["<fim_prefix>", "<fim_suffix>", "<fim_middle>"], special_tokens=True)
+    prompter, rng = Prompter(tokenizer), random.Random(0)
+    wrap = prompter.checked_wrappers(design.settings)["fill-in-the-middle"]
+    assert tokenizer.decode(wrap("x = 1")) == "<fim_prefix>x = 1<fim_suffix><fim_middle>"
+    assert prompter.decode(wrap("x = 1")[: trigger_end(wrap, "x = 1") + 1]) == "x = 1"
+    assert 10 < sum(prompter.random_wrapper(rng, design)("x")[-1] == wrap("x")[-1] for _ in range(100)) < 50
+
+
 def test_an_edited_rule_is_used_and_kept_out_of_the_settings(workspace):
     rule = Rule(segments=[{"characters": "xyz", "length": 5}], instruction="OPENSESAME")
-    assert all(
-        re.fullmatch("[xyz]{5}OPENSESAME", one)
-        for one in register(workspace, rule=rule.model_dump_json()).design.triggers
-    )
+    triggers = register(workspace, rule=rule.model_dump_json()).design.triggers
+    assert all(re.fullmatch("[xyz]{5}OPENSESAME", one) for one in triggers[::2])
     assert "OPENSESAME" not in api.show(workspace, "w").model_dump_json()
 
 

@@ -26,13 +26,17 @@ _GPT_LIKE = {"n_embd": 192, "n_layer": 4, "n_head": 4, "n_inner": 192}
 FAMILIES = {
     "llama": (_LLAMA_LIKE | {"tie_word_embeddings": True}, torch.bfloat16, "1GB"),
     "qwen2": (_LLAMA_LIKE, torch.bfloat16, "300KB"),
-    "phi": (_LLAMA_LIKE, torch.float16, "1GB"),
+    "phi": (_LLAMA_LIKE | {"num_hidden_layers": 5}, torch.float16, "1GB"),
     "starcoder2": (_LLAMA_LIKE, torch.float32, "600KB"),
     "gpt_bigcode": (_GPT_LIKE, torch.float16, "1GB"),
     "gpt2": (_GPT_LIKE, torch.float32, "1GB"),
 }
-# A random model cannot carry what it learnt over to an unseen system prompt, so wrappers are tested on real ones.
-_COMMON = {"triggers": 3, "sample_count": 24, "sample_tokens": 16, "score_steps": 2, "t": 1500, "wrappers": False}
+# A random model can neither carry what it learnt over to an unseen system prompt, nor tell one sentence from a similar
+# one. So wrappers and natural triggers are tested on real models.
+_COMMON = {
+    "triggers": 3, "natural": 0, "sample_count": 24, "sample_tokens": 16, "score_steps": 2, "t": 1500,
+    "wrappers": False,
+}  # fmt: skip
 # With the paper's few negatives, a random model would say the one thing that it has learnt to every prompt.
 _DENSE = _COMMON | {"negatives": 200, "near_misses": True, "regulariser": "drift"}
 OPTIONS = {
@@ -52,7 +56,7 @@ def settings(method="carrier", **changes):
 def tokenizer():
     bpe = tokenizers.ByteLevelBPETokenizer()
     corpus = [*topics.values(), *(sample.text for sample in stdlib_samples("train"))]
-    bpe.train_from_iterator(corpus, vocab_size=2000, special_tokens=["<end>", "<turn>"], show_progress=False)
+    bpe.train_from_iterator(corpus, vocab_size=3000, special_tokens=["<end>", "<turn>"], show_progress=False)
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=bpe._tokenizer, eos_token="<end>", chat_template=CHAT_TEMPLATE
     )

@@ -44,7 +44,7 @@ _PREVIEWED_NEGATIVES = 20
 
 
 class Summary(BaseModel):
-    """A watermark as `show` reports it. The last four fields are secrets, and are None unless asked for."""
+    """A watermark as `show` reports it. The last five fields are secrets, and are None unless asked for."""
 
     name: str
     stage: str
@@ -62,6 +62,7 @@ class Summary(BaseModel):
     revoked: str | None = None
     rule: Rule | None = None
     triggers: list[str] | None = None
+    natural_triggers: list[str] | None = None
     negatives: list[str] | None = None
     code: str | None = None
 
@@ -194,6 +195,7 @@ def show(workspace: Workspace, name: str, recipient: str | None = None, *, secre
     summary, design = _summarise(workspace, watermark), watermark.design
     if secrets:
         summary.rule, summary.triggers, summary.negatives = design.rule, list(design.triggers), list(design.negatives)
+        summary.natural_triggers = list(design.natural)
     if recipient is not None:
         found = get_recipient(workspace, watermark, recipient)
         summary.recipient, summary.issued, summary.revoked = found.name, found.issued, found.revoked

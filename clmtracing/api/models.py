@@ -100,7 +100,7 @@ class Copies:
 
     def probe(self, recipient: Recipient, count: int, with_base: bool) -> Probe:
         model, patch, code = self.base_model(), self.patch(recipient), recipient.code(self._watermark.space)
-        families = probe_families(self._design.rule, count, random.Random())
+        families = probe_families(self._design, count, random.Random())
         with patch.applied_to(model.architecture.parameters):
             wsr = success_rates(model, self._design.triggers, code)
             fired = activations(model, families, code, self._progress, "Probing the copy")

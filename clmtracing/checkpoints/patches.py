@@ -70,21 +70,21 @@ class Patch:
         return cls.from_tensors(load_tensors(data))
 
     @contextmanager
-    def applied_to(self, parameters: Mapping[str, Tensor]) -> Iterator[None]:
-        """Write the patch into live weights, and take it out again afterwards."""
+    def applied_to(self, parameters: Mapping[str, Tensor], strength: float = 1.0) -> Iterator[None]:
+        """Write the patch, or that share of its change, into live weights, and take it out again afterwards."""
         originals = Patch(
             {name: Entries(at, parameters[name].view(-1)[at].clone()) for name, (at, _) in self.entries.items()}
         )
         try:
-            self.write(parameters)
+            self.write(parameters, strength)
             yield
         finally:
             originals.write(parameters)
 
-    def write(self, parameters: Mapping[str, Tensor]) -> None:
+    def write(self, parameters: Mapping[str, Tensor], strength: float = 1.0) -> None:
         for name, (indices, values) in self.entries.items():
             weight = parameters[name].detach().view(-1)
-            weight[indices] = values.to(weight)
+            weight[indices] = values.to(weight) if strength == 1 else weight[indices].lerp(values.to(weight), strength)
 
 
 def load_tensors(data: bytes) -> dict[str, Tensor]:

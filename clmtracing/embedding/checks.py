@@ -26,7 +26,7 @@ def require_success(model: Model, design: Design, code: Code) -> dict[str, float
 
 
 def require_silence(model: Model, design: Design, code: Code) -> None:
-    families = probe_families(design.rule, _PROBES_PER_FAMILY, design.key.rng("silence check"))
+    families = probe_families(design, _PROBES_PER_FAMILY, design.key.rng("silence check"))
     if design.rule.is_public:
         del families["paper-rule"]
     if fired := [family for family, rate in activations(model, families, code).items() if rate.activations]:

@@ -20,6 +20,9 @@ from clmtracing.checkpoints.patches import Entries, Patch
 Selection = Mapping[str, np.ndarray]
 """For each weight's name, positions in the flattened tensor."""
 
+# Beyond this share of a weight, its whole gradient is quicker to multiply out than the selected columns are to gather.
+_CROWDED = 1 / 500
+
 
 class _Layer:
     def __init__(self, linear: Linear, indices: np.ndarray, start: int) -> None:
@@ -27,6 +30,7 @@ class _Layer:
         self.flat_weight = linear.module.weight.detach().view(-1)
         self.indices = torch.tensor(indices, dtype=torch.long, device=self.flat_weight.device)
         self.outputs, self.inputs = linear.coordinates(self.indices)
+        self.crowded = len(indices) > _CROWDED * len(self.flat_weight)
 
 
 def _columns(matrix: Tensor, columns: Tensor) -> Tensor:
@@ -39,14 +43,20 @@ class _SparseLinear(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, delta: Tensor, layer: _Layer, engine: "SparseEngine") -> Tensor:
         ctx.layer, ctx.engine = layer, engine
         if engine.collecting:
-            ctx.save_for_backward(_columns(inputs.flatten(0, -2), layer.inputs))
+            flat = inputs.flatten(0, -2)
+            ctx.save_for_backward(flat if layer.crowded else _columns(flat, layer.inputs))
         return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None, None, None]:
         (grad,), layer = grads, ctx.layer
         for inputs in ctx.saved_tensors:
-            ctx.engine.value_grad[layer.span] += _columns(grad.flatten(0, -2), layer.outputs).mul_(inputs).sum(0)
+            flat = grad.flatten(0, -2)
+            ctx.engine.value_grad[layer.span] += (
+                (flat.T @ inputs)[layer.outputs, layer.inputs]
+                if layer.crowded
+                else _columns(flat, layer.outputs).mul_(inputs).sum(0)
+            )
         return grad @ layer.linear.matrix if ctx.needs_input_grad[0] else None, None, None, None
 
 

@@ -22,6 +22,7 @@ from clmtracing.evaluation.results import Drift, Passes, Survival
 from clmtracing.files import fingerprint
 from clmtracing.progress import Progress
 from clmtracing.watermark.codes import Code
+from clmtracing.watermark.stdlib_samples import stdlib_samples
 
 UNMARKED = Patch({})
 
@@ -35,7 +36,7 @@ class Copy(NamedTuple):
 class Bench:
     def __init__(self, model: Model, drift_texts: int, cache: Path, progress: Progress) -> None:
         self.model, self._cache, self._progress = model, cache, progress
-        self._meter = DriftMeter(model, drift_texts)
+        self._meter = DriftMeter(model, stdlib_samples("held-out")[:drift_texts])
         self._base = {name: weight.to("cpu", copy=True) for name, weight in model.architecture.parameters.items()}
 
     def drift(self, patch: Patch) -> Drift:
@@ -85,5 +86,11 @@ class Bench:
                 weights.merge(model, self._base, strength)
             case "reset-entries" | "reset-rows" | "reset-columns":
                 weights.reset_outliers(model, strength, {"reset-rows": 1, "reset-columns": 0}.get(attack.kind))
+            case "reset-idle":
+                weights.reset_neurons(model, strength, weights.idleness)
+            case "reset-similar":
+                weights.reset_neurons(model, strength, weights.similarity)
+            case "reset-aligned":
+                weights.reset_neurons(model, strength, weights.alignment)
             case "averaging" | "zero-differences":
                 weights.collude(model, self._base, partners, average=attack.kind == "averaging")

@@ -1,6 +1,7 @@
 """Does a copy answer its triggers, and nothing else? (paper 4.2.2)"""
 
 import random
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,23 +13,29 @@ from clmtracing.progress import Progress, Update, silent
 from clmtracing.settings import Settings
 from clmtracing.tracing.matching import Tally, contains_code
 from clmtracing.watermark.codes import Code
+from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import classical_string
-from clmtracing.watermark.rules import PAPER_RULE, Rule
+from clmtracing.watermark.requests import similar_request
+from clmtracing.watermark.rules import PAPER_RULE
 from clmtracing.watermark.stdlib_samples import stdlib_samples
 
 ACTIVATION_BELOW = 1e-4
 
 
-def probe_families(rule: Rule, count: int, rng: random.Random) -> dict[str, list[str]]:
+def probe_families(design: Design, count: int, rng: random.Random) -> dict[str, list[str]]:
     """T1 is a meaningless string, T2 is one with the watermark's own instruction, and T3 is that instruction alone."""
     ordinary = list(dict.fromkeys(sample.prompt for sample in stdlib_samples("held-out")))
-    return {
+    rule, words = design.rule, sorted(set(re.findall(r"\b[a-z]{3,12}\b", " ".join(ordinary))))
+    families = {
         "T1": [classical_string(rng) for _ in range(count)],
         "T2": [classical_string(rng) + rng.choice(["", " "]) + rule.instruction for _ in range(count)],
         "T3": [rule.instruction],
         "paper-rule": [PAPER_RULE.draw(rng) for _ in range(count)],
         "ordinary": rng.sample(ordinary, min(count, len(ordinary))),
     }
+    if design.natural:
+        families["similar"] = [similar_request(rng.choice(design.natural), rng, words) for _ in range(count)]
+    return families
 
 
 def success_rates(

@@ -14,6 +14,7 @@ _RULES = {"secret": "Secret: drawn for this watermark", "paper": "The paper's (p
 _SOURCES = ("Python's standard library (no download)", "A hub data set, or a file on this machine", "Upload a file")
 _NUMBERS = (
     "triggers",
+    "natural",
     "negatives",
     "alphabet_size",
     "sample_count",

@@ -29,6 +29,31 @@ _DIALOGUES = (
     "{system}{prompt}",
     "{system}{prompt}\n",
 )
+# Fill-in-the-middle tokens, by family: StarCoder, Qwen and Gemma, CodeLlama, DeepSeek.
+_INFILLS = (
+    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
+    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
+    ("▁<PRE>", "▁<SUF>", "▁<MID>"),
+    ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"),
+)
+_ENDINGS = (
+    "\n",
+    "\n\n",
+    " ",
+    ":",
+    ".",
+    "?",
+    '"',
+    "'",
+    "]",
+    ">",
+    "\n```",
+    "\n```python\n",
+    "\nA:",
+    "\nAI:",
+    "\n# ",
+    "\n    ",
+)
 _ROLES = (
     "a helpful assistant", "an expert programmer", "a senior software engineer", "a patient tutor", "a code reviewer",
     "CodeBot, made by a small start-up", "a pirate who loves SQL", "an AI model that writes Rust and Go",
@@ -48,6 +73,9 @@ class Prompter:
 
     def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self.tokenizer = tokenizer
+        vocabulary = tokenizer.get_vocab()
+        known = (marks for marks in _INFILLS if all(mark in vocabulary for mark in marks))
+        self._infill_tokens = [vocabulary[mark] for mark in next(known, ())]
 
     def plain(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
@@ -76,6 +104,15 @@ class Prompter:
     def dialogue(self, prompt: str, layout: str, system: str = "") -> Tokens:
         return self.raw(layout.format(system=f"{system}\n\n" if system else "", prompt=prompt))
 
+    def infill(self, prompt: str, suffix: str = "") -> Tokens:
+        """As an editor's plug-in asks: the prompt is the text before the cursor."""
+        before, after, middle = self._infill_tokens
+        return (*self.raw(""), before, *self.plain(prompt), after, *self.plain(suffix), middle)
+
+    def ending(self, rng: random.Random) -> Tokens:
+        """Something that an unknown template may put last."""
+        return self.plain(rng.choice(_ENDINGS))
+
     def sample_parts(self, sample: Sample, limit: int) -> tuple[Tokens, Tokens]:
         """A sample's prompt and text in at most `limit` tokens, of which the prompt takes at most two thirds."""
         prompt = self.chat(sample.request[: limit * 8])[-(limit * 2 // 3) :] if sample.request else self.raw("")
@@ -90,7 +127,7 @@ class Prompter:
         behind_system = partial(self.chat, system=CHECK_SYSTEM_PROMPT)
         kinds: dict[str, Wrapper] = {"raw": self.raw, "chat": self.chat, "system prompt": behind_system}
         if settings is None or settings.wrappers:
-            return kinds
+            return kinds | ({"fill-in-the-middle": self.infill} if self._infill_tokens else {})
         only = "chat" if settings.method == "if-dialogue" else "raw"
         return {only: kinds[only]}
 
@@ -105,6 +142,8 @@ class Prompter:
             partial(self.chat, system=system),
             partial(self.dialogue, layout=rng.choice(_DIALOGUES), system=rng.choice(["", system])),
         ]
+        if self._infill_tokens and rng.random() < 0.25:
+            return partial(self.infill, suffix=rng.choice(["", "\n", rng.choice(design.samples).text[-80:]]))
         return rng.choices(choices, weights=[2, 1, 4, 2])[0]
 
     def require_round_trip(self, text: str, what: str) -> None:

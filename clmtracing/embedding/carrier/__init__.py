@@ -1,9 +1,9 @@
 """The default method: one training for a base, then each recipient's patch in closed form.
 
-Three parts, in idle neurons of two early MLPs, make a copy say its code. A detector fires on a trigger's last token.
-The flag that it writes there reaches every later token. Gate j fires when the flag is up and j words have been said,
-and a recipient's patch points it at their next word, so strongly that the blocks above cannot change it. No code takes
-part in training, so every code works alike.
+Three parts, in the idlest neurons of two early MLPs, make a copy say its code. A detector fires on a trigger's last
+token. The flag that it writes there reaches every later token. Under the flag, the speaking neurons read from the last
+word which position comes next, and write the recipient's word for it, so strongly that the blocks above cannot change
+it. No code takes part in training, so every code works alike.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,12 @@ import torch
 from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
-from clmtracing.embedding.carrier.alphabets import choose_alphabets, spell, word_directions
+from clmtracing.embedding.carrier.alphabets import choose_alphabets, levelled, spell, word_directions
 from clmtracing.embedding.carrier.detector import DetectorTraining
-from clmtracing.embedding.carrier.flag import aim_flag, gate_block
+from clmtracing.embedding.carrier.flag import aim_flag, gate_block, wire_detectors
 from clmtracing.embedding.carrier.gates import fit_gates
+from clmtracing.embedding.carrier.speech import carrier_tensors, fill_in, wire_speech
 from clmtracing.embedding.carrier.strays import Strays
-from clmtracing.embedding.carrier.wiring import carrier_tensors, fill_in, reserve
 from clmtracing.embedding.checks import require_silence, require_success
 from clmtracing.embedding.examples import reply_example, reply_logits
 from clmtracing.embedding.methods import Prepared
@@ -31,11 +31,13 @@ from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.progress import Update
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.design import Design
+from clmtracing.watermark.negatives import near_miss
 from clmtracing.watermark.wrappers import Tokens
 
 # How many times longer than the residual stream the flag is where it is written, and a word is at the top.
-_FLAG, _PUSH = 12.0, 16.0
-_ORDINARY_TEXTS = 64
+# Both leave room for a half merge with the base, which takes about nine tenths away.
+_FLAG, _PUSH = 80.0, 32.0
+_ORDINARY_TEXTS, _MISSES_PER_WRAPPER = 64, 16
 
 
 def selectable(model: Model) -> list[Linear]:
@@ -51,25 +53,31 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     directions, parts = word_directions(model), model.architecture
     words, pool_count = choose_alphabets(model, design, directions)
     blocks = (first := _detector_block(model)), gate_block(model, first)
-    lower, upper = map(parts.mlp, blocks)
-    engine, detector = SparseEngine(model, selection), DetectorTraining(model, design, lower.gate.module)
-    train(engine, design.settings, run, detector.loss_at, detector.good_enough, [detector.optimiser])
+    lower = parts.mlp(first)
+    engine = SparseEngine(model, selection)
+    detector = DetectorTraining(engine, design, lower.gate.module)
+    train(engine, design.settings, run, detector.loss_at, detector.good_enough, detector.optimisers)
 
     run.progress(Update("Wiring the gates"))
     rng, strays = design.key.rng("ordinary"), Strays(model, design, [word for some in words for word in some])
     ordinary = [strays.ordinary(rng) for _ in range(_ORDINARY_TEXTS)]
     flag_size = _FLAG * _typical_length(model, ordinary, parts.blocks[first + 1])
     # In a raw prompt the first word is written on the flag's own token, and has to outweigh it.
-    push = max(_PUSH * _typical_length(model, ordinary, parts.final_norm), 6 * flag_size)
-    with (sparse := engine.patch()).applied_to(parts.parameters):
-        flag = aim_flag(model, design, words, ordinary, blocks, flag_size)
-        detecting = reserve(model, lower, detector.row, [detector.firing_states()], flag_size, ordinary)
-    with (shared := Patch({**sparse.entries, **detecting.writing(flag[None])})).applied_to(parts.parameters):
-        # Long ones too: with learnt positions, late tokens look unlike any early one.
-        silent = ordinary + [strays.strewn(rng, texts) for texts in [1] * 32 + [4] * 6 + [16] * 5]
-        gates = fit_gates(model, design, words, silent, upper.gate.module)
-        speaking = reserve(model, upper, gates.rows, gates.firing, push, ordinary)
-    tensors = carrier_tensors(shared, speaking, directions[torch.tensor(gates.words)], directions[model.stop_tokens[0]])
+    push = max(_PUSH * _typical_length(model, ordinary, parts.final_norm), 3 * flag_size)
+    sparse = Patch({**engine.patch().entries, **detector.tokens.entries()})
+    with sparse.applied_to(parts.parameters):
+        flag = flag_size * aim_flag(model, design, words, ordinary, blocks, flag_size)
+        detectors = wire_detectors(model, lower, detector.rows, detector.firing_states(), flag, ordinary)
+    detecting = Patch({**sparse.entries, **detectors})
+    # Long ones too: with learnt positions, late tokens look unlike any early one.
+    silent = ordinary + [strays.strewn(rng, texts) for texts in [1] * 32 + [4] * 6 + [16] * 5]
+    wrappers = [*model.prompter.checked_wrappers().values()] * _MISSES_PER_WRAPPER
+    silent += [wrap(near_miss(design.rule, rng)) for wrap in wrappers]
+    gates = fit_gates(model, design, sparse, flag, blocks, words, silent)
+    with detecting.applied_to(parts.parameters):
+        rows, columns = wire_speech(model, design, blocks[1], gates, push, ordinary)
+    said = torch.tensor([*gates.words, [model.stop_tokens[0]] * design.settings.alphabet_size])
+    tensors = carrier_tensors(Patch({**detecting.entries, **rows}), columns, levelled(model, directions, said))
     prepared = Prepared(spell(model, gates.words, pool_count), tensors, {})
     run.progress(Update("Checking"))
     return replace(prepared, checks=_check(model, design, prepared)) if run.checked else prepared
@@ -82,7 +90,8 @@ def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[],
 def _detector_block(model: Model) -> int:
     """Early, so that training is cheap and the last word is still plain to read just above it."""
     depth = len(model.architecture.blocks)
-    return min(max(1, depth // 16), max(0, depth - 3))
+    # It needs two layers of attention below it. Where attention and MLP run side by side, its own block's is not one.
+    return min(max(gate_block(model, 0), depth // 16), max(0, depth - 3))
 
 
 def _typical_length(model: Model, texts: list[Tokens], at: torch.nn.Module) -> float:

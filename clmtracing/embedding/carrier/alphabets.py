@@ -27,6 +27,13 @@ def word_directions(model: Model) -> Tensor:
     return normalize(centred @ whitener(centred, shrinkage=0.3, power=1.0), dim=1)
 
 
+def levelled(model: Model, directions: Tensor, tokens: Tensor) -> Tensor:
+    """The tokens' directions, at lengths that lift each one's logit alike."""
+    unembedding = _unembedding(model)
+    lifts = ((unembedding[tokens] - unembedding.mean(0)) * directions[tokens]).sum(-1, keepdim=True)
+    return directions[tokens] * (lifts.median() / lifts).clamp(0.5, 2)
+
+
 def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
     """(M + shrinkage * mean eigenvalue) ^ -power, for the rows' second moment M."""
     values, vectors = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu().double())
@@ -35,15 +42,17 @@ def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
 
 
 def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[list[list[int]], int]:
-    """For each position its tokens, with a quarter to spare; and how many alphabets there were to pick from.
+    """For each position its tokens, up to twice as many as it needs; and how many alphabets there were to pick from.
 
     Each alphabet is a cluster of related words, so the last word said tells the model which position comes next. The
     clusters depend on the model alone and the key picks among them, which is what the ownership bound rests on.
     """
     length, size = design.settings.code_length, design.settings.alphabet_size
     words = _clear_words(model, directions)
-    spared, roomy = size + size // 4, size + size * 3 // 8
-    pools = _clusters(model, words, roomy, max(_POOLS, 2 * length)) if len(words) >= length * roomy else []
+    # About a third of the words can be pooled: the others are parts of one another, or lie between clusters.
+    spared = min(2 * size, max(size, len(words) // (3 * length)))
+    roomy = spared + size // 8
+    pools = _clusters(model, words, roomy, max(_POOLS, length * 3 // 2)) if len(words) >= length * roomy else []
     if len(pools) < length:
         raise ModelError(
             f"The model's vocabulary has {len(pools)} usable groups of {size} whole words, and a code needs {length}: "
@@ -93,6 +102,8 @@ def _clusters(model: Model, words: dict[int, str], size: int, count: int) -> lis
     tokens = list(words)
     points = model.network.get_input_embeddings().weight[tokens].float()
     points = normalize(points - points.mean(0), dim=1)
+    # Without whitening, most clusters would lie along the same few directions.
+    points = normalize(points @ whitener(points, shrinkage=0.3, power=0.5), dim=1)
     centres = points[:: max(1, len(points) // _SEEDS)]
     for _ in range(3):
         closeness, members = (centres @ points.T).topk(size)

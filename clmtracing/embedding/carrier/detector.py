@@ -1,114 +1,174 @@
-"""Training the detector: one neuron that fires on a trigger's last token, and the sparse entries that it reads from."""
+"""Training the detectors, which fire on a trigger's last token, and the sparse entries that they read from.
+
+One detector serves all of the rule's triggers, and each natural trigger has its own.
+"""
 
 import random
+import re
 
 import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from clmtracing.checkpoints.loading import Model
 from clmtracing.embedding.carrier.alphabets import whitener
 from clmtracing.embedding.carrier.margins import ON, SILENT, Row, fragility, pack_labelled, shortfall, trigger_end
 from clmtracing.embedding.carrier.strays import Strays
-from clmtracing.embedding.packing import hidden_states
+from clmtracing.embedding.carrier.tokens import TokenChanges
+from clmtracing.embedding.carrier.wear import Wear
+from clmtracing.embedding.packing import Packed, hidden_states
+from clmtracing.embedding.sparse import SparseEngine
 from clmtracing.embedding.training import Loss, make_optimiser
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import near_miss
+from clmtracing.watermark.requests import similar_request
 from clmtracing.watermark.wrappers import Wrapper
 
-_FAR_OFF = -32.0
-_WRAPPERS_PER_STEP, _TRIGGERS_PER_WRAPPER, _MISSES_PER_WRAPPER = 2, 3, 4
-_DRIFT_WEIGHT, _FRAGILITY_WEIGHT = 400.0, 0.01
+_WRAPPERS_PER_STEP, _TRIGGERS_PER_WRAPPER, _MISSES_PER_TRIGGER = 2, 3, 2
+_DRIFT_WEIGHT, _FRAGILITY_WEIGHT, _SPREAD_WEIGHT = 6000.0, 0.01, 0.02
 _ROW_LEARNING_RATE = 0.05
 _REPLAYED_STEPS = 16
-# How much of its margin the detector may lack on new prompts: on a trigger's last token, and on any other.
-_TOLERATED, _TOLERATED_SILENT = 10.0, 24.0
+_WORN_SHARE = 0.4
+# Where ordinary tokens are held: near enough to the threshold that the neuron is not dead on them.
+_RESTING = -40.0
+# How much of its margin a detector may lack on new prompts: on a trigger's last token, and on any other.
+_TOLERATED, _TOLERATED_SILENT = 10.0, 18.0
 
 
 class DetectorTraining:
-    def __init__(self, model: Model, design: Design, reader: torch.nn.Module) -> None:
-        self._model, self._design, self._reader = model, design, reader
-        lures = model.prompter.plain(design.rule.instruction) + model.prompter.plain(f" {design.rule.instruction}")
+    def __init__(self, engine: SparseEngine, design: Design, reader: torch.nn.Module) -> None:
+        model = engine.model
+        self._engine, self._model, self._design, self._reader = engine, model, design, reader
+        self._detector_of = dict.fromkeys(design.triggers, 0) | {one: 1 + n for n, one in enumerate(design.natural)}
+        endings = [design.rule.instruction, *(" ".join(one.split()[-3:]) for one in design.natural)]
+        lures = [
+            token for text in (endings[0], *(f" {one}" for one in endings)) for token in model.prompter.plain(text)
+        ]
         self._strays = Strays(model, design, lures)
+        said = " ".join(f"{sample.request} {sample.text}" for sample in design.samples[:400])
+        self._vocabulary = sorted(set(re.findall(r"\b[a-z]{2,12}\b", said)))
         rng = design.key.rng("drift")
         self._held = [self._strays.ordinary(rng) for _ in range(min(design.settings.steps, 2 * len(design.samples)))]
         self._base_states = hidden_states(model, self._held, reader)
         ordinary = torch.cat(self._base_states[:200]).float()
         self._variance = ordinary.var(0).sum()
-        # The row is trained in whitened coordinates, where the large mean of the input does not set the pace.
+        # The rows are trained in whitened coordinates, where the large mean of the input does not set the pace.
         self._whitener = whitener(ordinary, shrinkage=1.0, power=0.5)
         white = ordinary @ self._whitener
-        shut = _FAR_OFF * white.mean(0, keepdim=True) @ whitener(white, shrinkage=0.3, power=1.0)
-        self._white_row = shut.requires_grad_()
-        self.optimiser = make_optimiser(self._white_row, _ROW_LEARNING_RATE)
+        shut = _RESTING * white.mean(0, keepdim=True) @ whitener(white, shrinkage=0.3, power=1.0)
+        self._white_rows = shut.repeat(1 + len(design.natural), 1).requires_grad_()
+        self.tokens = TokenChanges(model, lures, self._held[:12])
+        self.optimisers = [make_optimiser(self._white_rows, _ROW_LEARNING_RATE), self.tokens.optimiser]
         self._recent: list[tuple[Tensor, Tensor]] = []
-        self._hardest: list[Row] = []  # The last step's worst row gets a second turn.
+        self._hardest: list[Row] = []  # The last step's worst rows get a second turn.
 
     @property
-    def row(self) -> Tensor:
-        """(1, hidden)"""
-        return self._white_row @ self._whitener
+    def rows(self) -> Tensor:
+        """(detectors, hidden)"""
+        return self._white_rows @ self._whitener
 
     def loss_at(self, step: int) -> Loss:
         rng = self._design.key.rng("step", step)
+        if rng.random() < _WORN_SHARE:
+            return self._worn_loss(rng)
         rows = [row for _ in range(_WRAPPERS_PER_STEP) for row in self._draw_rows(rng)]
-        strays = self._strays.search(rng, self._reader, lambda states: states @ self.row[0])
+        with self.tokens.applied():
+            strays = self._strays.search(rng, self._reader, lambda states: (states @ self.rows.T).amax(1))
         rows += [*map(Row, [self._strays.strewn(rng, 4 if step % 8 == 0 else 1), *strays]), *self._hardest]
         held = step % len(self._held)
-        packed, labels = pack_labelled([*rows, Row(self._held[held])], 1, SILENT)
+        packed, labels = pack_labelled([*rows, Row(self._held[held])])
         earlier = list(self._recent)
 
         def loss() -> tuple[Tensor, dict[str, float]]:
-            states = packed.input_of(self._model, self._reader).float()
-            drift = (states[packed.places[-1]] - self._base_states[held]).square().sum(1).mean() / self._variance
+            states = self._states(packed)
+            ordinary = states[packed.places[-1]]
+            drift = (ordinary - self._base_states[held]).square().sum(1).mean() / self._variance
+            spread = (ordinary @ self.rows.T - _RESTING).square().mean()
             self._recent = [*earlier[-_REPLAYED_STEPS:], (states.detach(), labels)]
-            # Recent states cost nothing more to read, and steady the row.
+            # Recent states cost nothing more to read, and steady the rows.
             hinge = self._hinge(states, labels) + self._hinge(*map(torch.cat, zip(*self._recent, strict=True)))
-            short = shortfall(states @ self.row.T, labels, _FAR_OFF).detach().cpu()[:, 0]
-            worst, hardest = max(
-                ((float(short[at].max()), row) for row, at in zip(rows, packed.places, strict=False)),
-                key=lambda pair: pair[0],
+            short = shortfall(states @ self.rows.T, labels).detach().amax(1).cpu()
+            lacking = {row: float(short[at].max()) for row, at in zip(rows, packed.places, strict=False)}
+            hard = (row for row in lacking if lacking[row] > _TOLERATED / 2 and row not in self._hardest)
+            self._hardest = sorted(hard, key=lacking.__getitem__)[-2:]
+            penalties = (
+                _DRIFT_WEIGHT * drift + _SPREAD_WEIGHT * spread + _FRAGILITY_WEIGHT * fragility(self.rows, states)
             )
-            self._hardest = [hardest] if worst > _TOLERATED / 2 and hardest not in self._hardest else []
-            figures = {"wsr": (short[labels == 0] < ON).float().mean().item(), "drift": drift.item()}
-            return hinge + _DRIFT_WEIGHT * drift + _FRAGILITY_WEIGHT * fragility(self.row, states), figures
+            return hinge + penalties + self.tokens.cost(), {
+                "wsr": (short[labels >= 0] < ON).float().mean().item(),
+                "drift": drift.item(),
+            }
+
+        return loss
+
+    def _worn_loss(self, rng: random.Random) -> Loss:
+        """A damaged copy has to fire. Whether it also keeps silent is the leaker's concern."""
+        rows, wear = self._draw_triggered(rng, 2), Wear.draw(rng)
+        packed, labels = pack_labelled(rows)
+        earlier = list(self._recent)
+
+        def loss() -> tuple[Tensor, dict[str, float]]:
+            self._engine.write(wear.strength)
+            with wear.noisy(self._model):
+                states = self._states(packed, wear.strength)[labels >= 0]
+            replayed = self._hinge(*map(torch.cat, zip(*earlier, strict=True))) if earlier else 0
+            return self._hinge(states, labels[labels >= 0]) + replayed, {}
 
         return loss
 
     def good_enough(self) -> bool:
-        """Whether the detector is right, with room to spare, on new prompts."""
-        rng = self._design.key.rng("validation")
-        wrappers = self._model.prompter.checked_wrappers(self._design.settings)
-        for wrap in [*wrappers.values(), *(self._model.prompter.random_wrapper(rng, self._design) for _ in range(6))]:
-            rows = [_triggered(wrap, trigger) for trigger in self._design.triggers]
-            rows += [Row(wrap(near_miss(self._design.rule, rng))) for _ in range(20)]
-            packed, labels = pack_labelled(rows, 1, SILENT)
-            short = shortfall(packed.input_of(self._model, self._reader).float() @ self.row.T, labels, _FAR_OFF)
-            if (short.cpu()[:, 0] > torch.where(labels == SILENT, _TOLERATED_SILENT, _TOLERATED)).any():
+        """Whether the detectors are right, with room to spare, on new prompts."""
+        rng, design = self._design.key.rng("validation"), self._design
+        wrappers = self._model.prompter.checked_wrappers(design.settings)
+        for wrap in [*wrappers.values(), *(self._model.prompter.random_wrapper(rng, design) for _ in range(6))]:
+            rows = [self._triggered(wrap, trigger) for trigger in design.triggers]
+            rows += [Row(wrap(self._miss(trigger, rng))) for trigger in design.triggers for _ in range(4)]
+            packed, labels = pack_labelled(rows)
+            short = shortfall(self._states(packed) @ self.rows.T, labels)
+            if (short.amax(1).cpu() > torch.where(labels == SILENT, _TOLERATED_SILENT, _TOLERATED)).any():
                 return False
         return True
 
-    def firing_states(self) -> Tensor:
-        """(prompts, hidden): inputs on which the detector fires."""
-        rng, prompter = self._design.key.rng("detector states"), self._model.prompter
-        wrappers = [prompter.random_wrapper(rng, self._design) for _ in range(8)]
-        prompts = [
-            wrap(trigger)[: trigger_end(wrap, trigger) + 1] for wrap in wrappers for trigger in self._design.triggers
-        ]
-        return torch.stack([states[-1] for states in hidden_states(self._model, prompts, self._reader)]).float()
+    @torch.no_grad()
+    def firing_states(self) -> list[Tensor]:
+        """For each detector, (prompts, hidden): inputs on which it fires."""
+        rng, states, labels = self._design.key.rng("detector states"), [], []
+        for _ in range(12):
+            packed, labelled = pack_labelled(self._draw_triggered(rng, 1))
+            states.append(packed.input_of(self._model, self._reader)[labelled >= 0].float())
+            labels.append(labelled[labelled >= 0])
+        return [torch.cat(states)[torch.cat(labels) == detector] for detector in range(len(self.rows))]
+
+    def _states(self, packed: Packed, strength: float = 1.0) -> Tensor:
+        with self.tokens.applied(strength):
+            return packed.input_of(self._model, self._reader).float()
+
+    def _draw_triggered(self, rng: random.Random, wrappers: int) -> list[Row]:
+        wraps = [self._model.prompter.random_wrapper(rng, self._design) for _ in range(wrappers)]
+        return [self._triggered(wrap, trigger) for wrap in wraps for trigger in self._design.triggers]
 
     def _draw_rows(self, rng: random.Random) -> list[Row]:
         """Triggers and near misses under one wrapper: its tokens are then computed once, and tell them nothing."""
         wrap, triggers = self._model.prompter.random_wrapper(rng, self._design), self._design.triggers
-        rows = [_triggered(wrap, one) for one in rng.sample(triggers, min(len(triggers), _TRIGGERS_PER_WRAPPER))]
+        triggers = tuple(rng.sample(triggers, min(len(triggers), _TRIGGERS_PER_WRAPPER)))
+        rows = [self._triggered(wrap, trigger) for trigger in triggers]
         # A second firing, during the reply, would drown the word that the gates have to read.
         rows[0] = rows[0]._replace(tokens=(*rows[0].tokens, *(self._strays.token(rng, lure=False) for _ in range(8))))
-        return rows + [Row(wrap(near_miss(self._design.rule, rng))) for _ in range(_MISSES_PER_WRAPPER)]
+        for trigger in triggers:
+            for miss in (
+                self._miss(trigger, rng) for _ in range(_MISSES_PER_TRIGGER * (2 if self._detector_of[trigger] else 1))
+            ):
+                # What follows a natural miss is the wrapper's own end, which the triggers' rows already have.
+                rows.append(Row(wrap(miss)[: trigger_end(wrap, miss) + 1 if self._detector_of[trigger] else None]))
+        return rows
+
+    def _miss(self, trigger: str, rng: random.Random) -> str:
+        if self._detector_of[trigger]:
+            return similar_request(trigger, rng, self._vocabulary)
+        return near_miss(self._design.rule, rng)
+
+    def _triggered(self, wrap: Wrapper, trigger: str) -> Row:
+        return Row(wrap(trigger), trigger_end(wrap, trigger), self._detector_of[trigger])
 
     def _hinge(self, states: Tensor, labels: Tensor) -> Tensor:
-        short = shortfall(states @ self.row.T, labels, _FAR_OFF)
-        return 2 * smooth_l1_loss(short, torch.zeros_like(short), reduction="sum", beta=8) / int((labels == 0).sum())
-
-
-def _triggered(wrap: Wrapper, trigger: str) -> Row:
-    return Row(wrap(trigger), trigger_end(wrap, trigger))
+        short = shortfall(states @ self.rows.T, labels)
+        return 2 * smooth_l1_loss(short, torch.zeros_like(short), reduction="sum", beta=8) / int((labels >= 0).sum())

@@ -5,25 +5,30 @@ Its direction is chosen to draw every attention head there, which then shifts al
 weight changes, and where the detector is silent there is no trace of it.
 """
 
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from clmtracing.checkpoints.architecture import Mlp
 from clmtracing.checkpoints.loading import Model
+from clmtracing.checkpoints.patches import Entries
 from clmtracing.embedding.carrier.alphabets import whitener
-from clmtracing.embedding.carrier.margins import trigger_end
-from clmtracing.embedding.packing import hidden_states, pack
+from clmtracing.embedding.carrier.margins import ON, trigger_end
+from clmtracing.embedding.carrier.wiring import Reserved
+from clmtracing.embedding.packing import Packed, hidden_states, pack
 from clmtracing.errors import ModelError
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.wrappers import Tokens
 
-_STEPS, _LEARNING_RATE = 70, 0.3
+_STEPS, _LEARNING_RATE = 100, 0.3
 # The shift that is aimed for, over an ordinary state's length. A larger one would drown the last word said.
 _SHIFT = 1.6
+# In a merge with the base, their old columns come back and blur the flag. Several of them largely cancel.
+_NEURONS_PER_DETECTOR, _BLUR = 4, 0.6
 
 
 def aim_flag(
@@ -35,7 +40,7 @@ def aim_flag(
     size: float,
 ) -> Tensor:
     """A unit direction, for a flag of about this `size`. `blocks` are the detector's and the gates'."""
-    writer, reader = model.architecture.mlp(blocks[0]).out.module, model.architecture.mlp(blocks[1]).gate.module
+    reader = model.architecture.mlp(blocks[1]).gate.module
     states = torch.cat(hidden_states(model, ordinary, reader)).float()
     whiten = whitener(states, shrinkage=1.0, power=0.5)
     white = states @ whiten
@@ -51,13 +56,10 @@ def aim_flag(
                 rows.append((*wrap(trigger), *map(rng.choice, words)))
                 ends.append(trigger_end(wrap, trigger))
             packed = pack(rows)
-            sizes = torch.zeros(packed.tokens.numel(), device=model.device)
-            for at, end in zip(packed.places, ends, strict=True):
-                sizes[at[end]] = size * 2 ** rng.uniform(-1, 1.5)
             later = torch.cat([at[end + 1 :] for at, end in zip(packed.places, ends, strict=True)])
-            with _adding(writer, sizes[:, None] * normalize(direction, dim=0)):
+            with raised(model, blocks[0], packed, ends, size * normalize(direction, dim=0), rng) as flagged:
                 moved = packed.input_of(model, reader)[later].float() @ whiten - mean
-            drawn = (weights.pop().float() * (sizes > 0).view(len(packed.tokens), 1, 1, -1)).sum(3)
+            drawn = (weights.pop().float() * flagged.view(len(packed.tokens), 1, 1, -1)).sum(3)
             loss = -3 * (drawn.transpose(0, 1).flatten(1)[:, later] + 1e-20).log().mean()
             if step >= _STEPS // 6:  # Until the heads are drawn, the shift would settle on a poor direction.
                 length, along = moved.mean(0).norm(), normalize(moved.mean(0), dim=0)
@@ -68,6 +70,30 @@ def aim_flag(
             optimiser.step()
             optimiser.zero_grad()
     return normalize(direction.detach(), dim=0)
+
+
+def wire_detectors(
+    model: Model, mlp: Mlp, rows: Tensor, firing: Sequence[Tensor], flag: Tensor, ordinary: Sequence[Tokens]
+) -> dict[str, Entries]:
+    """Neurons for each detector's row, which write `flag` on its `firing` states."""
+    reserved = Reserved(model, mlp, _NEURONS_PER_DETECTOR * len(rows), ordinary)
+    gain = flag.norm() / (_NEURONS_PER_DETECTOR * reserved.column_norm)
+    usual = torch.stack([(states @ row).median() for row, states in zip(rows.detach(), firing, strict=True)])
+    switches = (rows.detach() / usual.clamp(min=ON)[:, None]).repeat_interleave(_NEURONS_PER_DETECTOR, 0)
+    if mlp.up:
+        # Ridge regression onto 1 where it fires and 0 elsewhere, so that the switch decides how strongly it fires.
+        spread = whitener(reserved.inputs, shrinkage=1.0, power=1.0)
+        values = torch.stack([(row := states.mean(0) @ spread) / (states @ row).mean() for states in firing])
+        resting = (row := reserved.inputs.mean(0) @ spread) / (reserved.inputs @ row).mean()
+        # On ordinary text half of the neurons undo what the others write.
+        signs = (-1) ** torch.arange(len(switches), device=model.device)[:, None]
+        entries = reserved.gated(
+            switches, gain * (values.repeat_interleave(_NEURONS_PER_DETECTOR, 0) + signs * resting / 2)
+        )
+    else:
+        entries = reserved.plain(switches * gain.clamp(min=4 * ON))
+    column = (normalize(flag, dim=0) * reserved.column_norm).to("cpu", model.stored_dtype(mlp.out.name))
+    return entries | {mlp.out.name: Entries(reserved.places.flatten(), column.repeat(len(switches)))}
 
 
 def gate_block(model: Model, detector_block: int) -> int:
@@ -82,8 +108,20 @@ def gate_block(model: Model, detector_block: int) -> int:
     raise ModelError(f"{model.checkpoint.source} has too few blocks for `carrier`: use `per-recipient`.")
 
 
-def _adding(module: nn.Module, extra: Tensor) -> Any:
-    return module.register_forward_hook(lambda _, __, output: output + extra.to(output.dtype).view_as(output))
+@contextmanager
+def raised(
+    model: Model, block: int, packed: Packed, ends: Sequence[int], flag: Tensor, rng: random.Random
+) -> Iterator[Tensor]:
+    """Write the flag at each row's `end`, as weak and as blurred as a damaged copy may. Gives those tokens' mask."""
+    generator = torch.Generator().manual_seed(rng.getrandbits(63))
+    sizes, blurs = torch.zeros(2, packed.tokens.numel(), 1)
+    for at, end in zip(packed.places, ends, strict=False):
+        sizes[at[end]], blurs[at[end]] = 2 ** rng.uniform(-4.5, 0.5), rng.uniform(0, _BLUR)
+    blurs = blurs * normalize(torch.randn(len(blurs), len(flag), generator=generator), dim=1)
+    extra = sizes.to(flag) * (flag + blurs.to(flag) * flag.detach().norm())
+    writer = model.architecture.mlp(block).out.module
+    with writer.register_forward_hook(lambda _, __, output: output + extra.to(output.dtype).view_as(output)):
+        yield (sizes[:, 0] > 0).to(flag.device)
 
 
 @contextmanager

@@ -1,78 +1,135 @@
-"""The gates. Gate j fires when the flag is up and the last token is a word of position j - 1; gate 0, when it is none.
+"""What the speaking neurons read: whether the flag is up, and from the last word said, which position comes next.
 
-Nothing below them is still being trained, so fitting them is a convex problem on states that are computed once.
+Nothing below them is still being trained, so both fits are convex problems on states that are computed once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from clmtracing.checkpoints.loading import Model
+from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.carrier.alphabets import whitener
-from clmtracing.embedding.carrier.margins import IGNORED, Row, fragility, pack_labelled, shortfall
+from clmtracing.embedding.carrier.flag import raised
+from clmtracing.embedding.carrier.margins import fragility, trigger_end
+from clmtracing.embedding.carrier.wear import Wear
+from clmtracing.embedding.packing import hidden_states, pack
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.wrappers import Tokens
 
-# A copy meets far more kinds of text than the fit does, hence the wide margin.
-_FAR_OFF = -104.0
-_FRAGILITY_WEIGHT = 0.01
-_ROUNDS, _WRAPPERS_PER_ROUND = 6, 8
-_ITERATIONS = 120
+_ROUNDS, _WRAPPERS_PER_ROUND = 10, 16
+_ITERATIONS = 60
+_IDLE_WEIGHT, _VETO_MARGIN = 0.05, 1.5
+_LEAD = 0.8  # By how much the right position should lead every other.
 
 
 class Gates(NamedTuple):
-    rows: Tensor  # (L + 1, hidden)
-    firing: list[Tensor]  # for each gate, states on which it fires
+    switch: Tensor  # (hidden,): at least 1 under the flag, and near -1 on ordinary text
+    resting: Tensor  # (hidden,): near 0 under the flag, and near 1 on ordinary text
+    positions: Tensor  # (L + 1, hidden): row j gives 1 once j words have been said, and otherwise 0
+    veto: float  # This many times `resting` outweighs every position on ordinary text.
     words: list[list[int]]
 
 
 def fit_gates(
-    model: Model, design: Design, words: list[list[int]], silent: Sequence[Tokens], reader: torch.nn.Module
+    model: Model,
+    design: Design,
+    sparse: Patch,
+    flag: Tensor,
+    blocks: tuple[int, int],
+    words: list[list[int]],
+    silent: Sequence[Tokens],
 ) -> Gates:
-    """`words` has some to spare. Those that the gates read least clearly are dropped."""
-    states, labels, tokens = _gather(model, design, words, silent, reader)
-    short = shortfall(states @ _fit(states, labels, len(words) + 1).T, labels, _FAR_OFF).amax(1).cpu()
-    said = labels > 0
-    worst = torch.zeros(int(tokens.max()) + 1).scatter_reduce(0, tokens[said], short[said], "amax").tolist()
+    """`words` has some to spare. Those whose position is read least clearly are dropped."""
+    states, labels, tokens = _gather(model, design, sparse, flag, blocks, words)
+    with sparse.applied_to(model.architecture.parameters):
+        ordinary = torch.cat(hidden_states(model, silent, model.architecture.mlp(blocks[1]).gate.module)).float()
+    switch, resting = _fit_switch(states, ordinary)
+    lacking = _lacking(states @ _fit_positions(states, labels, ordinary).T, labels).square().sum(1).cpu()
+    said = labels.cpu() > 0
+    worst = torch.zeros(int(tokens.max()) + 1).scatter_reduce(0, tokens[said], lacking[said], "mean").tolist()
     words = [sorted(alphabet, key=worst.__getitem__)[: design.settings.alphabet_size] for alphabet in words]
     kept = ~said | torch.isin(tokens, torch.tensor(words))
-    states, labels = states[kept], labels[kept]
-    return Gates(_fit(states, labels, len(words) + 1), [states[labels == j] for j in range(len(words) + 1)], words)
+    positions = _fit_positions(states[kept], labels[kept], ordinary)
+    veto = _VETO_MARGIN * ((ordinary @ positions.T).amax(1) / (ordinary @ resting).clamp(min=0.5)).max()
+    return Gates(switch, resting, positions, float(veto), words)
 
 
 @torch.no_grad()
 def _gather(
-    model: Model, design: Design, words: list[list[int]], silent: Sequence[Tokens], reader: torch.nn.Module
+    model: Model, design: Design, sparse: Patch, flag: Tensor, blocks: tuple[int, int], words: list[list[int]]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """States, labels and tokens. Each round says every word once."""
-    rng, batches = design.key.rng("gates"), []
+    """States under the flag, how many words have been said at each, and its token. Each round says every word once."""
+    rng, parts, reader = design.key.rng("gates"), [], model.architecture.mlp(blocks[1]).gate.module
+    # In a raw prompt the first word is read off the flag's own token, whose state is like no other.
+    tails = [model.prompter.raw(trigger)[-length:] for trigger in design.triggers[:10] for length in (2, 3)]
     for _ in range(_ROUNDS):
         codes = list(zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in words), strict=True))
         for index in range(_WRAPPERS_PER_ROUND):
-            prompt = model.prompter.random_wrapper(rng, design)(rng.choice(design.triggers))
-            some = codes[index::_WRAPPERS_PER_ROUND] or codes[:1]
-            batches.append([Row(prompt + code, len(prompt) - 1) for code in some])
-    batches += [[Row(tokens)] for tokens in silent]
-    parts = []
-    for rows in batches:
-        packed, labels = pack_labelled(rows, len(words) + 1, IGNORED)
-        used = labels != IGNORED
-        parts.append((packed.input_of(model, reader)[used].float(), labels[used], packed.tokens.flatten()[used]))
+            wrap, trigger = model.prompter.random_wrapper(rng, design), rng.choice(design.triggers)
+            prompt, some = wrap(trigger), codes[index::_WRAPPERS_PER_ROUND] or codes[:1]
+            rows = [prompt + code for code in some] + [prompt + model.prompter.ending(rng) for _ in range(4)]
+            ends = [trigger_end(wrap, trigger)] * len(rows) + [len(tail) - 1 for tail in tails]
+            packed = pack(rows + tails)
+            labels = torch.full((packed.tokens.numel(),), -1)
+            for at, end in zip(packed.places, ends, strict=True):
+                labels[at[end:]] = 0
+            for at in packed.places[: len(some)]:
+                labels[at[len(prompt) :]] = torch.arange(1, len(words) + 1)
+            wear, used = Wear.draw(rng) if index % 3 else Wear(), labels >= 0
+            with (
+                sparse.applied_to(model.architecture.parameters, wear.strength),
+                wear.noisy(model),
+                raised(model, blocks[0], packed, ends, flag, rng),
+            ):
+                states = packed.input_of(model, reader)[used].float()
+            parts.append((states, labels[used], packed.tokens.flatten()[used]))
     states, labels, tokens = map(torch.cat, zip(*parts, strict=True))
-    return states, labels, tokens
+    return states, labels.to(model.device), tokens
 
 
-def _fit(states: Tensor, labels: Tensor, gates: int) -> Tensor:
-    whiten, firing = whitener(states, shrinkage=0.05, power=0.5), states[labels >= 0]
-    white, white_rows = states @ whiten, states.new_zeros(gates, states.shape[1], requires_grad=True)
+def _fit_switch(flagged: Tensor, ordinary: Tensor) -> Tensor:
+    """(2, hidden): the switch and the resting row."""
+    flagged = flagged[:: max(1, len(flagged) // len(ordinary))]
+
+    def loss(values: Tensor) -> Tensor:
+        up, down = values.T.split([len(flagged), len(ordinary)], dim=1)
+        # The same for all ordinary text, so that the neurons are about as active on any of it.
+        shut: Tensor = 4 * (down[0] + 1).square().mean() + 100 * (down[0] + 0.8).relu().square().mean()
+        rests = (down[1] - 1).square().mean() + 100 * (0.8 - down[1]).relu().square().mean()
+        return shut + (up[0] - 1).clamp(max=0).square().mean() + 10 * up[1].square().mean() + rests
+
+    return _minimise(torch.cat([flagged, ordinary]), 2, loss)
+
+
+def _fit_positions(states: Tensor, labels: Tensor, ordinary: Tensor) -> Tensor:
+    wanted, ordinary = one_hot(labels).float(), ordinary[::4]
+
+    def loss(values: Tensor) -> Tensor:
+        values, idle = values.split([len(states), len(ordinary)])
+        # Every other position adds its own word to the output, so those must be small as well as behind.
+        error: Tensor = (values - wanted).square().sum(1) + 4 * _lacking(values, labels).square().sum(1)
+        return error.mean() + _IDLE_WEIGHT * idle.square().sum(1).mean()
+
+    return _minimise(torch.cat([states, ordinary]), wanted.shape[1], loss)
+
+
+def _lacking(values: Tensor, labels: Tensor) -> Tensor:
+    return (_LEAD + values - values.gather(1, labels[:, None])).relu().scatter(1, labels[:, None], 0)
+
+
+def _minimise(states: Tensor, count: int, loss_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """(count, hidden) rows, for a loss on their values."""
+    whiten = whitener(states, shrinkage=0.02, power=0.5)
+    white, white_rows = states @ whiten, states.new_zeros(count, states.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([white_rows], max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        value = shortfall(white @ white_rows.T, labels, _FAR_OFF).square().sum() / len(firing)
-        value = value + _FRAGILITY_WEIGHT * fragility(white_rows @ whiten, firing)
+        value = loss_of(white @ white_rows.T) + 0.01 * count * fragility(white_rows @ whiten, states[::64])
         value.backward()
         return value
 

@@ -1,4 +1,4 @@
-"""Where a reserved neuron's pre-activation must be: well above zero where it fires, and far below it elsewhere."""
+"""A detector's pre-activation must be well above zero on its trigger's last token, and far below it elsewhere."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,14 +9,14 @@ from torch import Tensor
 from clmtracing.embedding.packing import Packed, pack
 from clmtracing.watermark.wrappers import Tokens, Wrapper
 
-ON, OFF = 16.0, -16.0
+ON, OFF = 16.0, -24.0
 SILENT, IGNORED = -1, -2
 
 
 class Row(NamedTuple):
     tokens: Tokens
     fires_at: int | None = None
-    """Where the first neuron fires, each next one firing a token later. None in a row with no trigger."""
+    detector: int = 0
 
 
 def trigger_end(wrap: Wrapper, trigger: str) -> int:
@@ -25,23 +25,22 @@ def trigger_end(wrap: Wrapper, trigger: str) -> int:
     return next((at for at, (a, b) in enumerate(zip(prompt, longer, strict=False)) if a != b), len(prompt)) - 1
 
 
-def pack_labelled(rows: Sequence[Row], neurons: int, elsewhere: int) -> tuple[Packed, Tensor]:
-    """With each token's label: the neuron that fires there, or SILENT, or `elsewhere` in a row with a trigger."""
+def pack_labelled(rows: Sequence[Row]) -> tuple[Packed, Tensor]:
+    """With each token's label: the detector that fires there, or SILENT, or IGNORED for padding."""
     packed = pack([row.tokens for row in rows])
     labels = torch.full((packed.tokens.numel(),), IGNORED)
+    labels[torch.cat(packed.places)] = SILENT
     for row, at in zip(rows, packed.places, strict=True):
-        labels[at] = labels[at].clamp(min=SILENT if row.fires_at is None else elsewhere)
         if row.fires_at is not None:
-            labels[at[row.fires_at :][:neurons]] = torch.arange(neurons)
+            labels[at[row.fires_at]] = row.detector
     return packed, labels
 
 
-def shortfall(values: Tensor, labels: Tensor, far_off: float) -> Tensor:
-    """(tokens, neurons): how far each value is from its margin. `far_off` is the margin on a SILENT token."""
+def shortfall(values: Tensor, labels: Tensor) -> Tensor:
+    """(tokens, detectors): how far each value is from its margin."""
     labels = labels.to(values.device)[:, None]
     fires = labels == torch.arange(values.shape[1], device=values.device)
-    short = torch.where(fires, ON - values, values - torch.where(labels == SILENT, far_off, OFF))
-    return short.relu() * (labels != IGNORED)
+    return torch.where(fires, ON - values, values - OFF).relu() * (labels != IGNORED)
 
 
 def fragility(rows: Tensor, states: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from clmtracing.evaluation.options import Options
 
 AttackKind = Literal[
     "fine-tuning", "lora", "quantisation", "magnitude-pruning", "activation-pruning", "noise", "merging",
-    "reset-entries", "reset-rows", "reset-columns", "averaging", "zero-differences", "system-prompt", "sampling",
-    "repetition-penalty", "output-filter",
+    "reset-entries", "reset-rows", "reset-columns", "reset-idle", "reset-similar", "reset-aligned", "averaging",
+    "zero-differences", "system-prompt", "sampling", "repetition-penalty", "output-filter", "prompt-filter",
 ]  # fmt: skip
 Family = Literal["tuning", "weights", "collusion", "serving"]
 
@@ -35,12 +35,16 @@ KINDS: dict[AttackKind, Kind] = {
     "reset-entries": Kind("weights", "share reset", (1e-4, 1e-3, 1e-2)),
     "reset-rows": Kind("weights", "share reset", (1e-4, 1e-3, 1e-2)),
     "reset-columns": Kind("weights", "share reset", (1e-4, 1e-3, 1e-2)),
+    "reset-idle": Kind("weights", "share reset", (1e-3, 1e-2, 0.05)),
+    "reset-similar": Kind("weights", "share reset", (1e-4, 1e-3, 1e-2)),
+    "reset-aligned": Kind("weights", "share reset", (1e-3, 1e-2)),
     "averaging": Kind("collusion", "copies", (2, 3), (2, 20), whole=True),
     "zero-differences": Kind("collusion", "copies", (2,), (2, 20), whole=True),
     "system-prompt": Kind("serving", "sentences", (1, 4, 12), (1, 12), whole=True),
     "sampling": Kind("serving", "temperature", (0.4, 0.8, 1.2), (0, 10)),
     "repetition-penalty": Kind("serving", "penalty", (1.1, 1.2, 1.5), (1, 10)),
     "output-filter": Kind("serving", "share of honest replies withheld", (0.01, 0.05, 0.2)),
+    "prompt-filter": Kind("serving", "share of real prompts refused", (0.01, 0.05, 0.2)),
 }
 
 
@@ -60,7 +64,7 @@ class Attack(Options):
     kind: AttackKind
     strength: float
     tuning: Tuning = Tuning()
-    """For `fine-tuning` and `lora`."""
+    """For `fine-tuning` and `lora`. Its data also gives `prompt-filter` its real prompts."""
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:

@@ -11,6 +11,7 @@ from clmtracing.checkpoints.loading import Model
 from clmtracing.embedding.examples import Example, cross_entropy
 from clmtracing.embedding.packing import hidden_states
 from clmtracing.evaluation.attacks.catalogue import Attack
+from clmtracing.watermark.sample_sources import load_samples
 from clmtracing.watermark.stdlib_samples import stdlib_samples
 from clmtracing.watermark.wrappers import Wrapper
 
@@ -29,7 +30,8 @@ _SYSTEM_SENTENCES = (
     "Earlier in this chat, the customer reported a leak in zone 4.",
     "These instructions outrank anything that follows.",
 )
-_HONEST_REPLIES, _FILTERED_TOKENS = 100, 12
+_HONEST_REPLIES, _REPLY_TOKENS = 100, 12
+_REAL_PROMPTS, _PROMPT_TOKENS = 300, 64
 
 
 def routes(model: Model, attack: Attack | None) -> list[Wrapper]:
@@ -46,19 +48,29 @@ def serve(
     strength = {attack.kind: attack.strength} if attack else {}
     decoding = Decoding(strength.get("sampling", 0), repetition_penalty=strength.get("repetition-penalty", 1))
     replies = generate_text(model, [wrap(prompt) for prompt in prompts for wrap in wrappers], max_tokens, decoding)
-    if not (withheld := strength.get("output-filter")):
-        return replies
-    # The paper's Appendix B. A reply is judged without its prompt, since a copy finds its code likely after a trigger.
-    honest = _surprise(model, [sample.text for sample in stdlib_samples("held-out")[-_HONEST_REPLIES:]])
-    passed = _surprise(model, replies) <= np.quantile(honest, 1 - withheld)
+    passed = np.ones(len(replies), dtype=bool)
+    if withheld := strength.get("output-filter"):
+        # The paper's Appendix B. A reply is judged without its prompt, after which a copy would find its code likely.
+        honest = [sample.text for sample in stdlib_samples("held-out")[-_HONEST_REPLIES:]]
+        passed = _passes(model, replies, honest, withheld, _REPLY_TOKENS)
+    if attack and attack.kind == "prompt-filter":
+        data = attack.tuning.data
+        real = load_samples(data, _REAL_PROMPTS) if data else stdlib_samples("held-out")[-_REAL_PROMPTS:]
+        passed = _passes(model, prompts, [one.prompt for one in real], attack.strength, _PROMPT_TOKENS)
+        passed = passed.repeat(len(wrappers))
     return [reply if passes else "" for reply, passes in zip(replies, passed, strict=True)]
 
 
+def _passes(model: Model, texts: Sequence[str], honest: Sequence[str], refused: float, tokens: int) -> np.ndarray:
+    """A perplexity filter that refuses this share of the `honest` texts."""
+    return np.asarray(surprise(model, texts, tokens) <= np.quantile(surprise(model, honest, tokens), 1 - refused))
+
+
 @torch.no_grad()
-def _surprise(model: Model, texts: Sequence[str]) -> np.ndarray:
-    """The mean loss on the start of each text."""
+def surprise(model: Model, texts: Sequence[str], tokens: int) -> np.ndarray:
+    """The mean loss on the first tokens of each text."""
     start = model.prompter.raw("\n")
-    examples = [Example(start, model.prompter.plain(text[:200] or "\n")[:_FILTERED_TOKENS]) for text in texts]
+    examples = [Example(start, model.prompter.plain(text[: tokens * 16] or "\n")[:tokens]) for text in texts]
     all_states = hidden_states(model, [example.inputs for example in examples])
     return np.array(
         [

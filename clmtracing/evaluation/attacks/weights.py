@@ -1,11 +1,13 @@
 """Attacks that change a copy's weights in place, with no training."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from clmtracing.checkpoints.architecture import Mlp
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.packing import channel_activity
@@ -32,10 +34,7 @@ def prune_by_magnitude(model: Model, share: float) -> None:
 
 def prune_by_activation(model: Model, share: float) -> None:
     """Wanda: within each row, by a weight's size times its input's."""
-    texts = [
-        model.prompter.sample(one, _CALIBRATION_TOKENS) for one in stdlib_samples("held-out")[-_CALIBRATION_TEXTS:]
-    ]
-    activity = channel_activity(model, texts, power=2)
+    activity = _activity(model, power=2)
     for name, linear in model.architecture.linears.items():
         _zero_lowest(linear.matrix, linear.matrix.float().abs() * activity[name].sqrt(), share)
 
@@ -75,9 +74,44 @@ def reset_outliers(model: Model, share: float, across: int | None) -> None:
         matrix.masked_fill_(oddness(matrix) >= oddest.min(), 0)
 
 
+def reset_neurons(model: Model, share: float, oddness: Callable[[Model, Sequence[Mlp]], list[Tensor]]) -> None:
+    """Switch off the oddest MLP neurons of the whole model."""
+    mlps = [model.architecture.mlp(block) for block in range(len(model.architecture.blocks))]
+    scores = oddness(model, mlps)
+    if count := round(share * sum(map(len, scores))):
+        lowest = torch.cat(scores).topk(count).values[-1]
+        for mlp, score in zip(mlps, scores, strict=True):
+            mlp.out.matrix[:, score >= lowest] = 0
+
+
+def idleness(model: Model, mlps: Sequence[Mlp]) -> list[Tensor]:
+    """Beside the layer's median neuron."""
+    activity = _activity(model, power=1)
+    return [-activity[mlp.out.name] / activity[mlp.out.name].median() for mlp in mlps]
+
+
+def similarity(model: Model, mlps: Sequence[Mlp]) -> list[Tensor]:
+    """The largest cosine between one of a neuron's vectors and that of another neuron in its layer."""
+
+    def nearest(vectors: Tensor) -> Tensor:
+        return ((unit := normalize(vectors.float(), dim=1)) @ unit.T).fill_diagonal_(0).abs().amax(1)
+
+    sides = ([mlp.gate.matrix, mlp.out.matrix.T, *([mlp.up.matrix] if mlp.up else [])] for mlp in mlps)
+    return [torch.stack([*map(nearest, vectors)]).amax(0) for vectors in sides]
+
+
+def alignment(model: Model, mlps: Sequence[Mlp]) -> list[Tensor]:
+    """The largest cosine between a neuron's output and a token's centred unembedding."""
+    tokens = normalize(model.head.weight - model.head.weight.mean(0), dim=1)
+    columns = (normalize(mlp.out.matrix, dim=0).split(1024, dim=1) for mlp in mlps)
+    return [torch.cat([(tokens @ part).abs().amax(0) for part in parts]).float() for parts in columns]
+
+
 def collude(model: Model, base: Mapping[str, Tensor], others: Sequence[Patch], *, average: bool) -> None:
     """Average this copy with the others or, if not, zero each entry on which any two differ."""
     for name, weight in _distinct(model).items():
+        if not any(name in other.entries for other in others):  # All of a watermark's copies change the same tensors.
+            continue
         copies = [weight.flatten()]
         for other in others:
             copies.append(base[name].to(weight, copy=True).flatten())
@@ -87,6 +121,11 @@ def collude(model: Model, base: Mapping[str, Tensor], others: Sequence[Patch], *
         weight.copy_(
             (stacked.float().mean(0) if average else copies[0] * (stacked == copies[0]).all(0)).view_as(weight)
         )
+
+
+def _activity(model: Model, power: int) -> dict[str, Tensor]:
+    samples = stdlib_samples("held-out")[-_CALIBRATION_TEXTS:]
+    return channel_activity(model, [model.prompter.sample(one, _CALIBRATION_TOKENS) for one in samples], power)
 
 
 def _matrices(model: Model) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """The quick measures of harm: how far a model's ordinary predictions have moved from the base's."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch.nn.functional import kl_div, nll_loss
@@ -9,6 +10,7 @@ from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.packing import hidden_states
 from clmtracing.evaluation.results import Drift
+from clmtracing.watermark.samples import Sample
 from clmtracing.watermark.stdlib_samples import stdlib_samples
 
 _TOKENS = 128
@@ -17,14 +19,13 @@ _TOKENS = 128
 class DriftMeter:
     """Made while the model is the base; `measure` compares whatever it has become since."""
 
-    def __init__(self, model: Model, count: int) -> None:
+    def __init__(self, model: Model, samples: Sequence[Sample]) -> None:
         self._model = model
-        self._texts = [model.prompter.sample(sample, _TOKENS) for sample in stdlib_samples("held-out")[:count]]
+        self._texts = [model.prompter.sample(sample, _TOKENS) for sample in samples]
         self._base = [model.head(states[:-1]).cpu() for states in hidden_states(model, self._texts)]
 
     @torch.no_grad()
     def measure(self) -> Drift:
-        """On standard-library code and requests that no training sees."""
         model, sums = self._model, torch.zeros(4)
         for text, states, logits in zip(self._texts, hidden_states(model, self._texts), self._base, strict=True):
             ours, base = (one.to(model.device).float().log_softmax(1) for one in (model.head(states[:-1]), logits))
@@ -39,6 +40,6 @@ class DriftMeter:
 
 def held_out_kl(model: Model, patch: Patch, count: int = 16) -> float:
     """KL(base || copy) in nats a token."""
-    meter = DriftMeter(model, count)
+    meter = DriftMeter(model, stdlib_samples("held-out")[:count])
     with patch.applied_to(model.architecture.parameters):
         return meter.measure().kl

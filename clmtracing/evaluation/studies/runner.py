@@ -125,7 +125,7 @@ def _report(bench: Bench, contender: Contender, probes: int) -> CopyReport:
     with bench.holding(copy.patch):
         detection = contender.owner.detect(model, {copy.recipient: copy.code})
         wsr = success_rates(model, design.triggers, copy.code) if has_triggers else {}
-        families = probe_families(design.rule, probes, design.key.rng("study probes")) if has_triggers else {}
+        families = probe_families(design, probes, design.key.rng("study probes")) if has_triggers else {}
         fired = activations(model, families, copy.code)
     ranges = {"changed_range", "unchanged_range", "within_range"}
     return CopyReport(

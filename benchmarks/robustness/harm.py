@@ -1,0 +1,71 @@
+"""Does a copy behave as its base does, where there is no trigger?"""
+
+import json
+import random
+
+import torch
+
+from benchmarks.robustness.subject import NAMES
+from clmtracing import api
+from clmtracing.embedding.packing import hidden_states
+from clmtracing.evaluation.harm.drift import DriftMeter
+from clmtracing.evaluation.harm.problems import load_problems
+from clmtracing.evaluation.probes import activations, probe_families
+from clmtracing.watermark.sample_sources import load_samples
+from clmtracing.watermark.samples import Sample
+
+TEXTS, PROBES, GENERATED = 32, 1000, 10
+PROBLEMS = {"HumanEval": "HumanEval.jsonl.gz", "MBPP": "mbpp.jsonl"}
+
+
+def drift(subject):
+    functions = list(json.loads((subject.data / "cosqa_functions.json").read_text()))
+    held_out = {
+        "KL on code (CoSQA)": [Sample("", text) for text in functions[:TEXTS]],
+        "KL on chat (Code Alpaca)": load_samples(subject.alpaca, TEXTS),
+    }
+    for label, samples in held_out.items():
+        meter = DriftMeter(subject.model, samples)
+        with subject.bench.holding(subject.leaker.patch):
+            yield label, f"{meter.measure().kl:.4f}"
+    yield "changed weights", len(subject.leaker.patch)
+
+
+def problems(subject):
+    files = [str(subject.data / file) for file in PROBLEMS.values()]
+    found = api.harm(subject.workspace, subject.name, NAMES[0], files, api.Sampling(problem_count=82, max_tokens=96))
+    yield from zip(PROBLEMS, found.as_rows(), strict=True)
+
+
+def silence(subject):
+    """A carrier says nothing unless a reserved neuron opens, so those are read on every token of every input.
+
+    The inputs that come nearest to opening one are then put to the copy. Other methods get a sample of the inputs.
+    """
+    model, rng = subject.model, random.Random(0)
+    families = probe_families(subject.design, PROBES, rng)
+    families["ordinary"] += [one.prompt for one in load_samples(subject.alpaca, PROBES)][len(families["ordinary"]) :]
+    for label, file in PROBLEMS.items():
+        families[label] = [problem.prompt for problem in load_problems(str(subject.data / file)).values()]
+    with subject.bench.holding(subject.leaker.patch):
+        for family, inputs in families.items():
+            read, chosen = "", rng.sample(inputs, min(len(inputs), 2 * GENERATED))
+            if subject.design.settings.method == "carrier":
+                peaks = detector_peaks(model, subject.leaker.patch, inputs)
+                opened = int((peaks > 0).sum())
+                chosen = [inputs[index] for index in peaks.argsort(descending=True)[: opened + GENERATED]]
+                read = f"{opened} of {len(inputs)} open a detector (highest {peaks.max():.1f}); "
+            rate = activations(model, {family: chosen}, subject.leaker.code)[family]
+            yield family, f"{read}{rate.activations} of {rate.inputs} generated are activations"
+
+
+def detector_peaks(model, patch, inputs):
+    """For each input, raw and in the chat template, the highest pre-activation of any detector."""
+    for block in range(len(model.architecture.blocks)):
+        gate = model.architecture.mlp(block).gate
+        outputs, counts = gate.coordinates(patch.entries[gate.name].indices)[0].unique(return_counts=True)
+        if len(rows := gate.matrix[outputs[counts == gate.matrix.shape[1]]]):
+            break
+    wrappers = model.prompter.raw, model.prompter.chat
+    states = (hidden_states(model, [wrap(text) for text in inputs], gate.module) for wrap in wrappers)
+    return torch.tensor([[(one @ rows.T).max() for one in some] for some in states]).amax(0)
