@@ -38,7 +38,10 @@ def test_the_whole_job_on_a_real_model(cli, tmp_path):
     )
     # Prose is what training sees least of, and a long text reaches positions that a short one does not.
     prose = [page.read_text()[:1800] for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))]
-    model, patch = load_model(find_checkpoint("distilbert/distilgpt2")), api.patch_for(workspace, "w", "Bolt")
+    model, patch = (
+        load_model(find_checkpoint("distilbert/distilgpt2")),
+        api.patch_for(api.Workspace(tmp_path / "workspace"), "w", "Bolt"),
+    )
     with patch.applied_to(model.architecture.parameters):
         assert detector_peaks(model, patch, prose).max() < 0
 

@@ -14,8 +14,9 @@ import torch
 from clmtracing.checkpoints.architecture import Linear
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
-from clmtracing.embedding.carrier.alphabets import choose_alphabets, levelled, spell, word_directions
+from clmtracing.embedding.carrier.alphabets import choose_alphabets, spell
 from clmtracing.embedding.carrier.detector import DetectorTraining
+from clmtracing.embedding.carrier.directions import aimed, word_directions
 from clmtracing.embedding.carrier.flag import aim_flag, gate_block, wire_detectors
 from clmtracing.embedding.carrier.gates import fit_gates
 from clmtracing.embedding.carrier.speech import carrier_tensors, fill_in, wire_speech
@@ -31,6 +32,7 @@ from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.progress import Update
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.design import Design
+from clmtracing.watermark.keys import Key
 from clmtracing.watermark.negatives import near_miss
 from clmtracing.watermark.wrappers import Tokens
 
@@ -50,24 +52,36 @@ def selectable(model: Model) -> list[Linear]:
 
 def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Prepared:
     run.progress(Update("Choosing the words"))
-    directions, parts = word_directions(model), model.architecture
-    words, pool_count = choose_alphabets(model, design, directions)
-    blocks = (first := _detector_block(model)), gate_block(model, first)
-    lower = parts.mlp(first)
+    alphabets = choose_alphabets(model, design, word_directions(model))
     engine = SparseEngine(model, selection)
-    detector = DetectorTraining(engine, design, lower.gate.module)
+    detector = DetectorTraining(engine, design, model.architecture.mlp(_detector_block(model)).gate.module)
     train(engine, design.settings, run, detector.loss_at, detector.good_enough, detector.optimisers)
+    sparse = Patch({**engine.patch().entries, **detector.tokens.entries()})
 
-    run.progress(Update("Wiring the gates"))
+    def finish(drawn_from: Design) -> Prepared:
+        run.progress(Update("Wiring the neurons"))
+        prepared = _wire(model, drawn_from, detector, sparse, *alphabets)
+        run.progress(Update("Checking"))
+        return replace(prepared, checks=_check(model, design, prepared)) if run.checked else prepared
+
+    try:
+        return finish(design)
+    except TrainingError:  # The wiring is random too, and far cheaper to draw again than the training.
+        return finish(design.model_copy(update={"key": Key(design.key.digest("second wiring"))}))
+
+
+def _wire(
+    model: Model, design: Design, detector: DetectorTraining, sparse: Patch, words: list[list[int]], pool_count: int
+) -> Prepared:
+    parts, blocks = model.architecture, ((first := _detector_block(model)), gate_block(model, first))
     rng, strays = design.key.rng("ordinary"), Strays(model, design, [word for some in words for word in some])
     ordinary = [strays.ordinary(rng) for _ in range(_ORDINARY_TEXTS)]
     flag_size = _FLAG * _typical_length(model, ordinary, parts.blocks[first + 1])
     # In a raw prompt the first word is written on the flag's own token, and has to outweigh it.
     push = max(_PUSH * _typical_length(model, ordinary, parts.final_norm), 3 * flag_size)
-    sparse = Patch({**engine.patch().entries, **detector.tokens.entries()})
     with sparse.applied_to(parts.parameters):
         flag = flag_size * aim_flag(model, design, words, ordinary, blocks, flag_size)
-        detectors = wire_detectors(model, lower, detector.rows, detector.firing_states(), flag, ordinary)
+        detectors = wire_detectors(model, parts.mlp(first), detector.rows, detector.firing_states(), flag, ordinary)
     detecting = Patch({**sparse.entries, **detectors})
     # Long ones too: with learnt positions, late tokens look unlike any early one.
     silent = ordinary + [strays.strewn(rng, texts) for texts in [1] * 32 + [4] * 6 + [16] * 5]
@@ -77,10 +91,8 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     with detecting.applied_to(parts.parameters):
         rows, columns = wire_speech(model, design, blocks[1], gates, push, ordinary)
     said = torch.tensor([*gates.words, [model.stop_tokens[0]] * design.settings.alphabet_size])
-    tensors = carrier_tensors(Patch({**detecting.entries, **rows}), columns, levelled(model, directions, said))
-    prepared = Prepared(spell(model, gates.words, pool_count), tensors, {})
-    run.progress(Update("Checking"))
-    return replace(prepared, checks=_check(model, design, prepared)) if run.checked else prepared
+    tensors = carrier_tensors(Patch({**detecting.entries, **rows}), columns, aimed(model, said))
+    return Prepared(spell(model, gates.words, pool_count), tensors, {})
 
 
 def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:

@@ -1,12 +1,13 @@
-"""The words of a code, and the direction in the residual stream that makes the model say each one."""
+"""The words of a code."""
 
 import re
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from clmtracing.checkpoints.loading import Model
+from clmtracing.embedding.carrier.directions import unembedding, whitener
 from clmtracing.embedding.packing import hidden_states
 from clmtracing.errors import ModelError
 from clmtracing.watermark.codes import CodeSpace
@@ -18,27 +19,6 @@ _POOLS = 48
 _SEEDS = 1200
 _MAX_POOL_SIMILARITY = 0.4
 _CLEAREST_SHARE = 0.8
-
-
-def word_directions(model: Model) -> Tensor:
-    """(vocabulary, hidden) unit vectors: each token's unembedding, centred and whitened so that it lifts no other."""
-    unembedding = _unembedding(model)
-    centred = unembedding - unembedding.mean(0)
-    return normalize(centred @ whitener(centred, shrinkage=0.3, power=1.0), dim=1)
-
-
-def levelled(model: Model, directions: Tensor, tokens: Tensor) -> Tensor:
-    """The tokens' directions, at lengths that lift each one's logit alike."""
-    unembedding = _unembedding(model)
-    lifts = ((unembedding[tokens] - unembedding.mean(0)) * directions[tokens]).sum(-1, keepdim=True)
-    return directions[tokens] * (lifts.median() / lifts).clamp(0.5, 2)
-
-
-def whitener(rows: Tensor, shrinkage: float, power: float) -> Tensor:
-    """(M + shrinkage * mean eigenvalue) ^ -power, for the rows' second moment M."""
-    values, vectors = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu().double())
-    matrix: Tensor = vectors * (values + shrinkage * values.mean()) ** -power @ vectors.T
-    return matrix.to(rows.dtype).to(rows.device)
 
 
 def choose_alphabets(model: Model, design: Design, directions: Tensor) -> tuple[list[list[int]], int]:
@@ -69,13 +49,6 @@ def spell(model: Model, words: list[list[int]], pool_count: int) -> CodeSpace:
     return CodeSpace(kind="words", alphabets=alphabets, pool_count=pool_count)
 
 
-def _unembedding(model: Model) -> Tensor:
-    norm = model.architecture.final_norm
-    gain = getattr(norm, "weight", None)
-    rows = model.head.weight.float() * (1.0 if gain is None else gain.float())
-    return rows - rows.mean(1, keepdim=True) if isinstance(norm, nn.LayerNorm) else rows
-
-
 def _clear_words(model: Model, directions: Tensor) -> dict[int, str]:
     """The whole-word tokens whose direction beats every other token by the widest margin."""
     vocabulary = sorted(model.prompter.tokenizer.get_vocab().items(), key=lambda item: item[1])
@@ -84,11 +57,10 @@ def _clear_words(model: Model, directions: Tensor) -> dict[int, str]:
     }
     if not words:
         return {}
-    unembedding, dtype = _unembedding(model), model.network.dtype
-    unembedding = (unembedding - unembedding.mean(0)).to(dtype)
+    rows = unembedding(model).to(model.network.dtype)
     tokens, margins = torch.tensor(list(words), device=model.device), []
     for some in tokens.split(512):
-        logits = directions[some].to(dtype) @ unembedding.T
+        logits = directions[some].to(rows.dtype) @ rows.T
         own = logits.gather(1, some[:, None])[:, 0]
         margins.append((own - logits.scatter_(1, some[:, None], -torch.inf).amax(1)).float())
     margin = torch.cat(margins)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from clmtracing.embedding.carrier.alphabets import whitener
+from clmtracing.embedding.carrier.directions import whitener
 from clmtracing.embedding.carrier.margins import ON, SILENT, Row, fragility, pack_labelled, shortfall, trigger_end
 from clmtracing.embedding.carrier.strays import Strays
 from clmtracing.embedding.carrier.tokens import TokenChanges

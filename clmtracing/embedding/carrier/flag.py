@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from clmtracing.checkpoints.architecture import Mlp
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Entries
-from clmtracing.embedding.carrier.alphabets import whitener
+from clmtracing.embedding.carrier.directions import whitener
 from clmtracing.embedding.carrier.margins import ON, trigger_end
 from clmtracing.embedding.carrier.wiring import Reserved
 from clmtracing.embedding.packing import Packed, hidden_states, pack

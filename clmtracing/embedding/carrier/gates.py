@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot
 
 from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
-from clmtracing.embedding.carrier.alphabets import whitener
+from clmtracing.embedding.carrier.directions import whitener
 from clmtracing.embedding.carrier.flag import raised
 from clmtracing.embedding.carrier.margins import fragility, trigger_end
 from clmtracing.embedding.carrier.wear import Wear
@@ -20,7 +20,9 @@ from clmtracing.embedding.packing import hidden_states, pack
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.wrappers import Tokens
 
-_ROUNDS, _WRAPPERS_PER_ROUND = 10, 16
+# How often each word is said, and how many words are then kept, over the alphabet's size.
+_STAGES = ((4, 1.25), (14, 1.0))
+_WRAPPERS_PER_ROUND = 16
 _ITERATIONS = 60
 _IDLE_WEIGHT, _VETO_MARGIN = 0.05, 1.5
 _LEAD = 0.8  # By how much the right position should lead every other.
@@ -44,15 +46,17 @@ def fit_gates(
     silent: Sequence[Tokens],
 ) -> Gates:
     """`words` has some to spare. Those whose position is read least clearly are dropped."""
-    states, labels, tokens = _gather(model, design, sparse, flag, blocks, words)
     with sparse.applied_to(model.architecture.parameters):
         ordinary = torch.cat(hidden_states(model, silent, model.architecture.mlp(blocks[1]).gate.module)).float()
-    switch, resting = _fit_switch(states, ordinary)
-    lacking = _lacking(states @ _fit_positions(states, labels, ordinary).T, labels).square().sum(1).cpu()
-    said = labels.cpu() > 0
-    worst = torch.zeros(int(tokens.max()) + 1).scatter_reduce(0, tokens[said], lacking[said], "mean").tolist()
-    words = [sorted(alphabet, key=worst.__getitem__)[: design.settings.alphabet_size] for alphabet in words]
+    for rounds, share in _STAGES:
+        states, labels, tokens = _gather(model, design, sparse, flag, blocks, words, rounds)
+        lacking = _lacking(states @ _fit_positions(states, labels, ordinary).T, labels).square().sum(1).cpu()
+        said = labels.cpu() > 0
+        worst = torch.zeros(int(tokens.max()) + 1).scatter_reduce(0, tokens[said], lacking[said], "mean").tolist()
+        count = round(share * design.settings.alphabet_size)
+        words = [sorted(alphabet, key=worst.__getitem__)[:count] for alphabet in words]
     kept = ~said | torch.isin(tokens, torch.tensor(words))
+    switch, resting = _fit_switch(states[kept], ordinary)
     positions = _fit_positions(states[kept], labels[kept], ordinary)
     veto = _VETO_MARGIN * ((ordinary @ positions.T).amax(1) / (ordinary @ resting).clamp(min=0.5)).max()
     return Gates(switch, resting, positions, float(veto), words)
@@ -60,13 +64,19 @@ def fit_gates(
 
 @torch.no_grad()
 def _gather(
-    model: Model, design: Design, sparse: Patch, flag: Tensor, blocks: tuple[int, int], words: list[list[int]]
+    model: Model,
+    design: Design,
+    sparse: Patch,
+    flag: Tensor,
+    blocks: tuple[int, int],
+    words: list[list[int]],
+    rounds: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """States under the flag, how many words have been said at each, and its token. Each round says every word once."""
-    rng, parts, reader = design.key.rng("gates"), [], model.architecture.mlp(blocks[1]).gate.module
+    rng, parts, reader = design.key.rng("gates", rounds), [], model.architecture.mlp(blocks[1]).gate.module
     # In a raw prompt the first word is read off the flag's own token, whose state is like no other.
     tails = [model.prompter.raw(trigger)[-length:] for trigger in design.triggers[:10] for length in (2, 3)]
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         codes = list(zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in words), strict=True))
         for index in range(_WRAPPERS_PER_ROUND):
             wrap, trigger = model.prompter.random_wrapper(rng, design), rng.choice(design.triggers)
