@@ -5,6 +5,7 @@ Importing this does not import torch: the steps that need a model import it when
 
 from clmtracing.api.copies import ask, export, inspect, keep_patch, patch_for, probe, save_patch
 from clmtracing.api.demonstration import Demo, demo
+from clmtracing.api.distribution import distribute, downloads, new_token, revoke_token
 from clmtracing.api.embedding import create, embed, estimate, preview, reselect, score, scores, show, train, watermarks
 from clmtracing.api.evaluation import attack, evaluate, harm
 from clmtracing.api.evidence import commit, report, verify
@@ -28,9 +29,10 @@ from clmtracing.workspace.watermarks import require_free_name
 
 __all__ = [
     "Attack", "CLMTracingError", "Choices", "Connection", "Demo", "Plan", "Sampling", "Settings", "Trace", "Tuning",
-    "Workspace", "ask", "attack", "backup", "commit", "create", "delete", "demo", "embed", "estimate", "evaluate",
-    "export", "export_study", "get_study", "harm", "inspect", "issue", "keep_patch", "ladder", "make_plan", "new_names",
-    "patch_for", "preview", "probe", "read_plan", "read_recipients", "recipients", "report", "require_free_name",
-    "reselect", "restore", "revoke", "save_patch", "score", "scores", "show", "study", "study_tables", "study_titles",
-    "trace", "traces", "train", "verify", "watermarks", "white_box",
+    "Workspace", "ask", "attack", "backup", "commit", "create", "delete", "demo", "distribute", "downloads", "embed",
+    "estimate", "evaluate", "export", "export_study", "get_study", "harm", "inspect", "issue", "keep_patch", "ladder",
+    "make_plan", "new_names", "new_token", "patch_for", "preview", "probe", "read_plan", "read_recipients",
+    "recipients", "report", "require_free_name", "reselect", "restore", "revoke", "revoke_token", "save_patch", "score",
+    "scores", "show", "study", "study_tables", "study_titles", "trace", "traces", "train", "verify", "watermarks",
+    "white_box",
 ]  # fmt: skip

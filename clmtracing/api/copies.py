@@ -108,8 +108,8 @@ def open_copies(
 ) -> tuple["Copies", Recipient]:
     watermark = get_watermark(workspace, name)
     found = get_recipient(workspace, watermark, recipient)
-    if giving_out and found.revoked:
-        raise CLMTracingError(f"{found.name!r} was revoked on {found.revoked[:10]}.")
+    if giving_out:
+        found.require_active()
     from clmtracing.api.models import Copies
 
     return Copies(watermark, device, progress, base), found

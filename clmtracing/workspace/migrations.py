@@ -27,6 +27,22 @@ SCRIPTS = (
         UNIQUE (watermark, symbols),
         CHECK ((symbols IS NULL) != (typed_code IS NULL))
     ) WITHOUT ROWID;
+    CREATE TABLE tokens (
+        watermark INTEGER NOT NULL,
+        normalised TEXT NOT NULL,
+        hash BLOB NOT NULL UNIQUE,
+        PRIMARY KEY (watermark, normalised),
+        FOREIGN KEY (watermark, normalised) REFERENCES recipients
+    ) WITHOUT ROWID;
+    CREATE TABLE downloads (
+        watermark INTEGER NOT NULL REFERENCES watermarks,
+        at TEXT NOT NULL,
+        recipient TEXT NOT NULL,
+        address TEXT NOT NULL,
+        file TEXT NOT NULL,
+        start INTEGER NOT NULL,
+        length INTEGER NOT NULL
+    );
     CREATE TABLE exposures (
         watermark INTEGER NOT NULL REFERENCES watermarks,
         trigger INTEGER NOT NULL,

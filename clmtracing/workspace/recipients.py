@@ -24,6 +24,10 @@ class Recipient(NamedTuple):
     def code(self, space: CodeSpace) -> Code:
         return space.code(self.symbols) if self.symbols else Code(space, None, self.typed_code or "")
 
+    def require_active(self) -> None:
+        if self.revoked:
+            raise CLMTracingError(f"{self.name!r} was revoked on {self.revoked[:10]}.")
+
 
 def plan_recipients(
     workspace: Workspace, watermark: Watermark, names: Iterable[str], typed_code: str | None, skip_existing: bool

@@ -1,0 +1,1 @@
+"""Serving each recipient their own copy, with no copy stored."""
