@@ -30,7 +30,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "samples-only": _DENSE,
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"natural": 0, "steps": 300, "score_steps": 3},
+    ("quick", "carrier"): {"natural": 0, "code_length": 12, "alphabet_size": 32, "steps": 300, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
     ("paper", "per-recipient"): _PAPER,
 }
@@ -44,7 +44,7 @@ class Settings(BaseModel):
     method: MethodName = "carrier"
     """`carrier` trains once; `per-recipient` for each recipient, as the paper does; the rest are baselines."""
     preset: Preset = "default"
-    """`quick` trains for less time, with no natural triggers. `paper` is the paper's method, rule and settings."""
+    """`quick` trains for less time, with a short code and no natural triggers. `paper` is the paper's method, rule and settings."""
     rule: str = Field(default="secret", repr=False)
     """`secret`, `paper`, or a rule as JSON: the text, or a file."""
     triggers: int = Field(default=10, ge=1, le=100)
@@ -79,7 +79,7 @@ class Settings(BaseModel):
     """Steps in each of the two fine-tunes that give S_w and S_p."""
     steps: int = Field(default=1000, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
-    learning_rate: float = Field(default=0.1, gt=0)
+    learning_rate: float = Field(default=0.05, gt=0)
     """Adam's step, as a share of each tensor's RMS."""
     rho: float = Field(default=0.0, ge=0)
     """The size of the adversarial perturbation; 0 switches it off."""

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import nbclient
@@ -30,20 +31,21 @@ def test_the_notebook_runs_to_a_right_verdict(tiny_base, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_app_and_the_demo(source, tmp_path):
+def test_an_installed_copy_runs_the_app_and_the_demo(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--no-deps", requirement)
+    run("venv/bin/pip", "install", "--no-deps", f"git+{ROOT.as_uri()}")
     # Borrow this environment's libraries, but not its link to the checkout, which only a .pth file there makes.
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    with zipfile.ZipFile(wheel) as archive:  # The wheel holds the same files, so one run shows that both work.
+        in_wheel = {name for name in archive.namelist() if name.startswith("clmtracing/")}
+    installed = (file for file in (packages / "clmtracing").rglob("*.*") if file.suffix != ".pyc")
+    assert in_wheel == {str(file.relative_to(packages)) for file in installed}
     assert run("venv/bin/python", "-c", "import clmtracing; print(clmtracing.__file__)").startswith(str(packages))
 
     demo = json.loads(run("venv/bin/clmtracing", "demo", "--workspace", "workspace", "--json"))

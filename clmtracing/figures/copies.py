@@ -17,7 +17,7 @@ def training_curves(events: Sequence[Mapping[str, float]]) -> go.Figure:
     latest = [event for _, event in sorted({event["step"]: event for event in events}.items())]
     figure = make_subplots(rows=1, cols=3, subplot_titles=list(_CURVES.values()), horizontal_spacing=0.07)
     for column, name in enumerate(_CURVES, 1):
-        steps, values = [event["step"] for event in latest], [event.get(name) for event in latest]
+        steps, values = ([event[field] for event in latest if name in event] for field in ("step", name))
         figure.add_scatter(x=steps, y=values, name=name, mode="lines", line_color=ACCENT, row=1, col=column)
     figure.update_yaxes(type="log", dtick=1, col=1).update_yaxes(range=[0, 1.05], tickformat=".0%", col=2)
     return finish(figure.update_xaxes(title="Step").update_annotations(font_size=13), 280, showlegend=False)

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 from pydantic import validate_call
@@ -42,10 +43,8 @@ class _Reporter:
         update_job(
             self._workspace, self._number, stage=update.stage, done=update.done, total=update.total, seconds_left=left
         )
-        if update.metrics:
-            means = {
-                name: sum(one.metrics[name] for one in self._pending) / len(self._pending) for name in update.metrics
-            }
+        if names := {name for one in self._pending for name in one.metrics}:
+            means = {name: fmean(one.metrics[name] for one in self._pending if name in one.metrics) for name in names}
             add_event(self._workspace, self._number, {"step": update.done, **means})
         self._reported, self._pending = moment, []
 

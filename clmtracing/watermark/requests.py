@@ -69,6 +69,12 @@ def draw_requests(count: int, rng: random.Random) -> list[str]:
     return [" ".join(words) for words in zip(*columns, strict=True)]
 
 
+def telling_words(request: str) -> str:
+    """Its rarer secret words."""
+    *_, kind, thing, _, quality, owner, field = request.split()
+    return f"{kind} {thing} {quality} {owner} {field}"
+
+
 def similar_request(request: str, rng: random.Random, vocabulary: Sequence[str] = ()) -> str:
     """The request with another task, or with part of its ending changed. `vocabulary` adds words to change to."""
     words, task, ending = request.rsplit(" ", len(_SLOTS) - 1), _SECRET_SLOTS[:3], _SECRET_SLOTS[3:]

@@ -87,7 +87,7 @@ def _wire(
     silent = ordinary + [strays.strewn(rng, texts) for texts in [1] * 32 + [4] * 6 + [16] * 5]
     wrappers = [*model.prompter.checked_wrappers().values()] * _MISSES_PER_WRAPPER
     silent += [wrap(near_miss(design.rule, rng)) for wrap in wrappers]
-    gates = fit_gates(model, design, sparse, flag, blocks, words, silent)
+    gates = fit_gates(model, design, (sparse, detecting), flag, blocks, words, silent)
     with detecting.applied_to(parts.parameters):
         rows, columns = wire_speech(model, design, blocks[1], gates, push, ordinary)
     said = torch.tensor([*gates.words, [model.stop_tokens[0]] * design.settings.alphabet_size])

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from clmtracing.embedding.carrier.directions import whitener
-from clmtracing.embedding.carrier.margins import ON, SILENT, Row, fragility, pack_labelled, shortfall, trigger_end
+from clmtracing.embedding.carrier.margins import OFF, ON, SILENT, Row, fragility, pack_labelled, shortfall, trigger_end
 from clmtracing.embedding.carrier.strays import Strays
 from clmtracing.embedding.carrier.tokens import TokenChanges
 from clmtracing.embedding.carrier.wear import Wear
@@ -20,14 +20,17 @@ from clmtracing.embedding.sparse import SparseEngine
 from clmtracing.embedding.training import Loss, make_optimiser
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import near_miss
-from clmtracing.watermark.requests import similar_request
+from clmtracing.watermark.requests import similar_request, telling_words
 from clmtracing.watermark.wrappers import Wrapper
 
 _WRAPPERS_PER_STEP, _TRIGGERS_PER_WRAPPER, _MISSES_PER_TRIGGER = 2, 3, 2
 _DRIFT_WEIGHT, _FRAGILITY_WEIGHT, _SPREAD_WEIGHT = 6000.0, 0.01, 0.02
 _ROW_LEARNING_RATE = 0.05
+_ANSWERS, _ANSWER_TOKENS, _COLOURING_WEIGHT = 300, 16, 1500.0
 _REPLAYED_STEPS = 16
 _WORN_SHARE = 0.4
+# Now and then the strewn text is long: with learnt positions, late tokens look unlike any early one.
+_STREWN_TEXTS = {0: 14, 8: 4, 16: 8, 24: 4}
 # Where ordinary tokens are held: near enough to the threshold that the neuron is not dead on them.
 _RESTING = -40.0
 # How much of its margin a detector may lack on new prompts: on a trigger's last token, and on any other.
@@ -39,7 +42,7 @@ class DetectorTraining:
         model = engine.model
         self._engine, self._model, self._design, self._reader = engine, model, design, reader
         self._detector_of = dict.fromkeys(design.triggers, 0) | {one: 1 + n for n, one in enumerate(design.natural)}
-        endings = [design.rule.instruction, *(" ".join(one.split()[-3:]) for one in design.natural)]
+        endings = [design.rule.instruction, *map(telling_words, design.natural)]
         lures = [
             token for text in (endings[0], *(f" {one}" for one in endings)) for token in model.prompter.plain(text)
         ]
@@ -49,6 +52,10 @@ class DetectorTraining:
         rng = design.key.rng("drift")
         self._held = [self._strays.ordinary(rng) for _ in range(min(design.settings.steps, 2 * len(design.samples)))]
         self._base_states = hidden_states(model, self._held, reader)
+        self._answered = [self._answered_trigger(rng) for _ in self._held[:_ANSWERS]]
+        self._base_answers = [
+            states[-_ANSWER_TOKENS:] for states in hidden_states(model, [row.tokens for row in self._answered], reader)
+        ]
         ordinary = torch.cat(self._base_states[:200]).float()
         self._variance = ordinary.var(0).sum()
         # The rows are trained in whitened coordinates, where the large mean of the input does not set the pace.
@@ -73,15 +80,18 @@ class DetectorTraining:
         rows = [row for _ in range(_WRAPPERS_PER_STEP) for row in self._draw_rows(rng)]
         with self.tokens.applied():
             strays = self._strays.search(rng, self._reader, lambda states: (states @ self.rows.T).amax(1))
-        rows += [*map(Row, [self._strays.strewn(rng, 4 if step % 8 == 0 else 1), *strays]), *self._hardest]
-        held = step % len(self._held)
-        packed, labels = pack_labelled([*rows, Row(self._held[held])])
+        rows += [*map(Row, [self._strays.strewn(rng, _STREWN_TEXTS.get(step % 32, 1)), *strays]), *self._hardest]
+        held, answered = step % len(self._held), step % len(self._answered)
+        packed, labels = pack_labelled([*rows, self._answered[answered], Row(self._held[held])])
         earlier = list(self._recent)
 
         def loss() -> tuple[Tensor, dict[str, float]]:
             states = self._states(packed)
             ordinary = states[packed.places[-1]]
             drift = (ordinary - self._base_states[held]).square().sum(1).mean() / self._variance
+            # The words of a reply must look as they always do, or their positions could not be read from them.
+            answer = states[packed.places[-2][-_ANSWER_TOKENS:]]
+            colouring = (answer - self._base_answers[answered]).square().sum(1).mean() / self._variance
             spread = (ordinary @ self.rows.T - _RESTING).square().mean()
             self._recent = [*earlier[-_REPLAYED_STEPS:], (states.detach(), labels)]
             # Recent states cost nothing more to read, and steady the rows.
@@ -91,7 +101,10 @@ class DetectorTraining:
             hard = (row for row in lacking if lacking[row] > _TOLERATED / 2 and row not in self._hardest)
             self._hardest = sorted(hard, key=lacking.__getitem__)[-2:]
             penalties = (
-                _DRIFT_WEIGHT * drift + _SPREAD_WEIGHT * spread + _FRAGILITY_WEIGHT * fragility(self.rows, states)
+                _DRIFT_WEIGHT * drift
+                + _COLOURING_WEIGHT * colouring
+                + _SPREAD_WEIGHT * spread
+                + _FRAGILITY_WEIGHT * fragility(self.rows, states)
             )
             return hinge + penalties + self.tokens.cost(), {
                 "wsr": (short[labels >= 0] < ON).float().mean().item(),
@@ -101,7 +114,7 @@ class DetectorTraining:
         return loss
 
     def _worn_loss(self, rng: random.Random) -> Loss:
-        """A damaged copy has to fire. Whether it also keeps silent is the leaker's concern."""
+        """A damaged copy has to fire, and only there. How much margin its silence keeps is the leaker's concern."""
         rows, wear = self._draw_triggered(rng, 2), Wear.draw(rng)
         packed, labels = pack_labelled(rows)
         earlier = list(self._recent)
@@ -109,9 +122,10 @@ class DetectorTraining:
         def loss() -> tuple[Tensor, dict[str, float]]:
             self._engine.write(wear.strength)
             with wear.noisy(self._model):
-                states = self._states(packed, wear.strength)[labels >= 0]
+                states = self._states(packed, wear.strength)
+            stray = (states[labels == SILENT] @ self.rows.T - OFF / 2).relu().sum() / len(rows)
             replayed = self._hinge(*map(torch.cat, zip(*earlier, strict=True))) if earlier else 0
-            return self._hinge(states, labels[labels >= 0]) + replayed, {}
+            return self._hinge(states[labels >= 0], labels[labels >= 0]) + stray + replayed, {}
 
         return loss
 
@@ -151,8 +165,6 @@ class DetectorTraining:
         wrap, triggers = self._model.prompter.random_wrapper(rng, self._design), self._design.triggers
         triggers = tuple(rng.sample(triggers, min(len(triggers), _TRIGGERS_PER_WRAPPER)))
         rows = [self._triggered(wrap, trigger) for trigger in triggers]
-        # A second firing, during the reply, would drown the word that the gates have to read.
-        rows[0] = rows[0]._replace(tokens=(*rows[0].tokens, *(self._strays.token(rng, lure=False) for _ in range(8))))
         for trigger in triggers:
             for miss in (
                 self._miss(trigger, rng) for _ in range(_MISSES_PER_TRIGGER * (2 if self._detector_of[trigger] else 1))
@@ -160,6 +172,12 @@ class DetectorTraining:
                 # What follows a natural miss is the wrapper's own end, which the triggers' rows already have.
                 rows.append(Row(wrap(miss)[: trigger_end(wrap, miss) + 1 if self._detector_of[trigger] else None]))
         return rows
+
+    def _answered_trigger(self, rng: random.Random) -> Row:
+        prompter = self._model.prompter
+        wrap = rng.choice([prompter.raw, prompter.random_wrapper(rng, self._design)])
+        row = self._triggered(wrap, rng.choice(self._design.triggers + self._design.natural))
+        return row._replace(tokens=(*row.tokens, *(self._strays.token(rng, lure=False) for _ in range(_ANSWER_TOKENS))))
 
     def _miss(self, trigger: str, rng: random.Random) -> str:
         if self._detector_of[trigger]:

@@ -22,9 +22,9 @@ from clmtracing.watermark.wrappers import Tokens
 
 # How often each word is said, and how many words are then kept, over the alphabet's size.
 _STAGES = ((4, 1.25), (14, 1.0))
-_WRAPPERS_PER_ROUND = 16
+_WRAPPERS_PER_ROUND, _RAW_SHARE = 16, 0.4
 _ITERATIONS = 60
-_IDLE_WEIGHT, _VETO_MARGIN = 0.05, 1.5
+_IDLE_WEIGHT = 0.05
 _LEAD = 0.8  # By how much the right position should lead every other.
 
 
@@ -32,24 +32,27 @@ class Gates(NamedTuple):
     switch: Tensor  # (hidden,): at least 1 under the flag, and near -1 on ordinary text
     resting: Tensor  # (hidden,): near 0 under the flag, and near 1 on ordinary text
     positions: Tensor  # (L + 1, hidden): row j gives 1 once j words have been said, and otherwise 0
-    veto: float  # This many times `resting` outweighs every position on ordinary text.
+    veto: Tensor  # (hidden,): above every position on ordinary text, and under the flag above the wrong ones alone
     words: list[list[int]]
 
 
 def fit_gates(
     model: Model,
     design: Design,
-    sparse: Patch,
+    patches: Sequence[Patch],
     flag: Tensor,
     blocks: tuple[int, int],
     words: list[list[int]],
     silent: Sequence[Tokens],
 ) -> Gates:
-    """`words` has some to spare. Those whose position is read least clearly are dropped."""
-    with sparse.applied_to(model.architecture.parameters):
+    """`words` has some to spare. Those whose position is read least clearly are dropped.
+
+    `patches` are without and with the detectors: the first allows a weak flag, the second has their hum.
+    """
+    with patches[-1].applied_to(model.architecture.parameters):
         ordinary = torch.cat(hidden_states(model, silent, model.architecture.mlp(blocks[1]).gate.module)).float()
     for rounds, share in _STAGES:
-        states, labels, tokens = _gather(model, design, sparse, flag, blocks, words, rounds)
+        states, labels, tokens = _gather(model, design, patches, flag, blocks, words, rounds)
         lacking = _lacking(states @ _fit_positions(states, labels, ordinary).T, labels).square().sum(1).cpu()
         said = labels.cpu() > 0
         worst = torch.zeros(int(tokens.max()) + 1).scatter_reduce(0, tokens[said], lacking[said], "mean").tolist()
@@ -58,15 +61,14 @@ def fit_gates(
     kept = ~said | torch.isin(tokens, torch.tensor(words))
     switch, resting = _fit_switch(states[kept], ordinary)
     positions = _fit_positions(states[kept], labels[kept], ordinary)
-    veto = _VETO_MARGIN * ((ordinary @ positions.T).amax(1) / (ordinary @ resting).clamp(min=0.5)).max()
-    return Gates(switch, resting, positions, float(veto), words)
+    return Gates(switch, resting, positions, _fit_veto(states[kept], ordinary, positions), words)
 
 
 @torch.no_grad()
 def _gather(
     model: Model,
     design: Design,
-    sparse: Patch,
+    patches: Sequence[Patch],
     flag: Tensor,
     blocks: tuple[int, int],
     words: list[list[int]],
@@ -79,7 +81,9 @@ def _gather(
     for _ in range(rounds):
         codes = list(zip(*(rng.sample(alphabet, len(alphabet)) for alphabet in words), strict=True))
         for index in range(_WRAPPERS_PER_ROUND):
-            wrap, trigger = model.prompter.random_wrapper(rng, design), rng.choice(design.triggers)
+            # In a raw prompt there is little but the trigger to attend to, so it colours the words most.
+            wrap = model.prompter.raw if rng.random() < _RAW_SHARE else model.prompter.random_wrapper(rng, design)
+            trigger = rng.choice(design.triggers + design.natural)
             prompt, some = wrap(trigger), codes[index::_WRAPPERS_PER_ROUND] or codes[:1]
             rows = [prompt + code for code in some] + [prompt + model.prompter.ending(rng) for _ in range(4)]
             ends = [trigger_end(wrap, trigger)] * len(rows) + [len(tail) - 1 for tail in tails]
@@ -91,7 +95,7 @@ def _gather(
                 labels[at[len(prompt) :]] = torch.arange(1, len(words) + 1)
             wear, used = Wear.draw(rng) if index % 3 else Wear(), labels >= 0
             with (
-                sparse.applied_to(model.architecture.parameters, wear.strength),
+                rng.choice(patches).applied_to(model.architecture.parameters, wear.strength),
                 wear.noisy(model),
                 raised(model, blocks[0], packed, ends, flag, rng),
             ):
@@ -125,6 +129,18 @@ def _fit_positions(states: Tensor, labels: Tensor, ordinary: Tensor) -> Tensor:
         return error.mean() + _IDLE_WEIGHT * idle.square().sum(1).mean()
 
     return _minimise(torch.cat([states, ordinary]), wanted.shape[1], loss)
+
+
+def _fit_veto(flagged: Tensor, ordinary: Tensor, positions: Tensor) -> Tensor:
+    flagged = flagged[:: max(1, len(flagged) // len(ordinary))]
+    highest = (ordinary @ positions.T).amax(1)
+
+    def loss(values: Tensor) -> Tensor:
+        up, down = values[:, 0].split([len(flagged), len(ordinary)])
+        short: Tensor = (highest + 2 - down).relu()
+        return 10 * (up - 0.2).square().mean() + 30 * short.square().mean()
+
+    return _minimise(torch.cat([flagged, ordinary]), 1, loss)[0]
 
 
 def _lacking(values: Tensor, labels: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def wire_speech(
         rows = reserved.gated(gates.switch.expand(count, -1), gain * values)
     else:  # Such a neuron cannot give a negative share, so each one serves a single position.
         mixing = torch.eye(positions).repeat(_NEURONS_PER_POSITION, 1) / _NEURONS_PER_POSITION**0.5
-        rows = reserved.plain(gain * mixing.to(model.device) @ (gates.positions - gates.veto * gates.resting))
+        rows = reserved.plain(gain * mixing.to(model.device) @ (gates.positions - gates.veto))
     sizes = mlp.out.matrix.T[reserved.neurons].abs().cpu()
     sizes = (sizes * (reserved.column_norm.cpu() / sizes.float().norm(dim=1, keepdim=True))).to(
         model.stored_dtype(mlp.out.name)

@@ -17,7 +17,7 @@ from clmtracing.embedding.sparse import rms
 from clmtracing.embedding.training import make_optimiser
 from clmtracing.watermark.wrappers import Tokens
 
-_LEARNING_RATE = 0.03
+_LEARNING_RATE = 0.08
 _SIZE_WEIGHT, _LOGIT_WEIGHT = 8.0, 2.0
 
 
