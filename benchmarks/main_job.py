@@ -48,7 +48,7 @@ def successes(folder, triggers, code, system):
     counts = Counter()
     for wrapper, prompts in wrapped.items():
         inputs = tokenizer(prompts, return_tensors="pt", padding=True)
-        replies = model.generate(**inputs, max_new_tokens=24, do_sample=False)[:, inputs.input_ids.shape[1] :]
+        replies = model.generate(**inputs, max_new_tokens=32, do_sample=False)[:, inputs.input_ids.shape[1] :]
         counts[wrapper] = sum(
             reply.strip() == code for reply in tokenizer.batch_decode(replies, skip_special_tokens=True)
         )
