@@ -38,7 +38,7 @@ def test_from_create_to_a_verdict_with_a_refresh_during_training(page, workspace
         fill(page, "Name", "walk")
         page.get_by_text("More settings").click()
         page.get_by_text("Wrappers", exact=True).click()
-        for name, value in (tiny.OPTIONS["carrier"] | {"steps": 300}).items():
+        for name, value in (tiny.OPTIONS["carrier"] | {"steps": 300, "learning_rate": 0.03}).items():
             if name != "wrappers":
                 fill(page, name.replace("_", " ").capitalize(), value)
         click(page, "Create")

@@ -18,7 +18,7 @@ def reaches(workspace, job, *states):
 
 
 def test_a_killed_worker_fails_and_then_resumes_from_its_snapshot(workspace, tiny_base):
-    api.create(workspace, str(tiny_base), "w", tiny.settings(steps=600))
+    api.create(workspace, str(tiny_base), "w", tiny.settings(steps=600, learning_rate=0.02))
     job = queue.submit(workspace, "train", {"name": "w"}, "cpu")
     wait_until(lambda: any(workspace.folder.rglob("*.snapshot")))
     psutil.Process(job.pid).kill()
