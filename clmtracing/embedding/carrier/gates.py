@@ -110,10 +110,10 @@ def _fit_switch(flagged: Tensor, ordinary: Tensor) -> Tensor:
     flagged = flagged[:: max(1, len(flagged) // len(ordinary))]
 
     def loss(values: Tensor) -> Tensor:
-        up, down = values.T.split([len(flagged), len(ordinary)], dim=1)
+        up, down = values.T.tensor_split([len(flagged)], dim=1)
         # The same for all ordinary text, so that the neurons are about as active on any of it.
-        shut: Tensor = 4 * (down[0] + 1).square().mean() + 100 * (down[0] + 0.8).relu().square().mean()
-        rests = (down[1] - 1).square().mean() + 100 * (0.8 - down[1]).relu().square().mean()
+        shut = 4 * (down[0] + 1).square().mean() + 100 * (down[0] + 0.8).relu().square().mean()
+        rests = (down[1] - 1).square().mean() + 100 * (down[1] - 0.8).clamp(max=0).square().mean()
         return shut + (up[0] - 1).clamp(max=0).square().mean() + 10 * up[1].square().mean() + rests
 
     return _minimise(torch.cat([flagged, ordinary]), 2, loss)
@@ -123,9 +123,9 @@ def _fit_positions(states: Tensor, labels: Tensor, ordinary: Tensor) -> Tensor:
     wanted, ordinary = one_hot(labels).float(), ordinary[::4]
 
     def loss(values: Tensor) -> Tensor:
-        values, idle = values.split([len(states), len(ordinary)])
+        values, idle = values.tensor_split([len(states)])
         # Every other position adds its own word to the output, so those must be small as well as behind.
-        error: Tensor = (values - wanted).square().sum(1) + 4 * _lacking(values, labels).square().sum(1)
+        error = (values - wanted).square().sum(1) + 4 * _lacking(values, labels).square().sum(1)
         return error.mean() + _IDLE_WEIGHT * idle.square().sum(1).mean()
 
     return _minimise(torch.cat([states, ordinary]), wanted.shape[1], loss)
@@ -136,8 +136,8 @@ def _fit_veto(flagged: Tensor, ordinary: Tensor, positions: Tensor) -> Tensor:
     highest = (ordinary @ positions.T).amax(1)
 
     def loss(values: Tensor) -> Tensor:
-        up, down = values[:, 0].split([len(flagged), len(ordinary)])
-        short: Tensor = (highest + 2 - down).relu()
+        up, down = values[:, 0].tensor_split([len(flagged)])
+        short = (highest + 2 - down).relu()
         return 10 * (up - 0.2).square().mean() + 30 * short.square().mean()
 
     return _minimise(torch.cat([flagged, ordinary]), 1, loss)[0]
