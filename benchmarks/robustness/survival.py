@@ -97,7 +97,7 @@ def collusion(subject):
 
 
 def through_ollama(subject):
-    """Quantised to Q4_K_M by `ollama create`, behind a system prompt. It exposes every trigger in the workspace."""
+    """Quantised to Q4_K_M by `ollama create`. It exposes every trigger in the workspace."""
     from tests.browser import free_port
     from tests.test_real_servers import ollama
 
