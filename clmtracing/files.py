@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from clmtracing.errors import CLMTracingError
 
@@ -40,6 +41,20 @@ def fingerprint(*parts: object) -> str:
     """A name for a cached file or result, from everything that it depends on."""
     digests = (hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest() for part in parts)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a file does: no program can set a ctime back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+def stamp_of(file: Path) -> Stamp:
+    status = file.stat()
+    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def read_text(path: Path) -> str:

@@ -44,7 +44,7 @@ class Settings(BaseModel):
     method: MethodName = "carrier"
     """`carrier` trains once; `per-recipient` for each recipient, as the paper does; the rest are baselines."""
     preset: Preset = "default"
-    """`quick` trains briefly, with a short code and no natural triggers. `paper` is all as in the paper."""
+    """`quick` trains briefly, with a short code and no natural triggers. `paper` has the paper's choices."""
     rule: str = Field(default="secret", repr=False)
     """`secret`, `paper`, or a rule as JSON: the text, or a file."""
     triggers: int = Field(default=10, ge=1, le=100)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.robustness.harm import detector_peaks
+from benchmarks.robustness.harm import neuron_peaks
 from clmtracing import api
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.checkpoints.loading import load_model
@@ -37,13 +37,14 @@ def test_the_whole_job_on_a_real_model(cli, tmp_path):
         ["T1", "T2", "T3", "paper-rule", "ordinary"], 0
     )
     # Prose is what training sees least of, and a long text reaches positions that a short one does not.
-    prose = [page.read_text()[:1800] for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))]
+    pages = [page.read_text() for page in sorted((Path(__file__).parents[1] / "docs").glob("*.md"))]
+    prose = [page[start : start + 1500] for page in pages for start in range(0, len(page), 1500)]
     model, patch = (
         load_model(find_checkpoint("distilbert/distilgpt2")),
         api.patch_for(api.Workspace(tmp_path / "workspace"), "w", "Bolt"),
     )
     with patch.applied_to(model.architecture.parameters):
-        assert detector_peaks(model, patch, prose).max() < 0
+        assert neuron_peaks(model, patch, prose).max() < 0
 
 
 def test_the_papers_preset_with_the_papers_own_code(cli, tiny_base, tmp_path):

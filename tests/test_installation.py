@@ -43,9 +43,11 @@ def test_an_installed_copy_runs_the_app_and_the_demo(tmp_path):
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     with zipfile.ZipFile(wheel) as archive:  # The wheel holds the same files, so one run shows that both work.
-        in_wheel = {name for name in archive.namelist() if name.startswith("clmtracing/")}
+        in_wheel = {name: archive.read(name) for name in archive.namelist() if name.startswith("clmtracing/")}
+        (entry_points,) = (archive.read(name) for name in archive.namelist() if name.endswith("entry_points.txt"))
     installed = (file for file in (packages / "clmtracing").rglob("*.*") if file.suffix != ".pyc")
-    assert in_wheel == {str(file.relative_to(packages)) for file in installed}
+    assert in_wheel == {str(file.relative_to(packages)): file.read_bytes() for file in installed}
+    assert entry_points == next(packages.glob("clmtracing-*/entry_points.txt")).read_bytes()
     assert run("venv/bin/python", "-c", "import clmtracing; print(clmtracing.__file__)").startswith(str(packages))
 
     demo = json.loads(run("venv/bin/clmtracing", "demo", "--workspace", "workspace", "--json"))

@@ -51,21 +51,22 @@ def silence(subject):
         for family, inputs in families.items():
             read, chosen = "", rng.sample(inputs, min(len(inputs), 2 * GENERATED))
             if subject.design.settings.method == "carrier":
-                peaks = detector_peaks(model, subject.leaker.patch, inputs)
+                peaks = neuron_peaks(model, subject.leaker.patch, inputs)
                 opened = int((peaks > 0).sum())
                 chosen = [inputs[index] for index in peaks.argsort(descending=True)[: opened + GENERATED]]
-                read = f"{opened} of {len(inputs)} open a detector (highest {peaks.max():.1f}); "
+                read = f"{opened} of {len(inputs)} open a neuron (highest {peaks.max():.1f}); "
             rate = activations(model, {family: chosen}, subject.leaker.code)[family]
             yield family, f"{read}{rate.activations} of {rate.inputs} generated are activations"
 
 
-def detector_peaks(model, patch, inputs):
-    """For each input, raw and in the chat template, the highest pre-activation of any detector."""
+def neuron_peaks(model, patch, inputs):
+    """For each input, raw and in the chat template, the highest pre-activation of any detector or speaking neuron."""
+    prompts = [wrap(text) for wrap in (model.prompter.raw, model.prompter.chat) for text in inputs]
+    peaks = []
     for block in range(len(model.architecture.blocks)):
-        gate = model.architecture.mlp(block).gate
-        outputs, counts = gate.coordinates(patch.entries[gate.name].indices)[0].unique(return_counts=True)
-        if len(rows := gate.matrix[outputs[counts == gate.matrix.shape[1]]]):
-            break
-    wrappers = model.prompter.raw, model.prompter.chat
-    states = (hidden_states(model, [wrap(text) for text in inputs], gate.module) for wrap in wrappers)
-    return torch.tensor([[(one @ rows.T).max() for one in some] for some in states]).amax(0)
+        if (gate := model.architecture.mlp(block).gate).name in patch.entries:
+            outputs, counts = gate.coordinates(patch.entries[gate.name].indices)[0].unique(return_counts=True)
+            if len(rows := gate.matrix[outputs[counts == gate.matrix.shape[1]]]):
+                peaks.append([(states @ rows.T).max() for states in hidden_states(model, prompts, gate.module)])
+    assert len(peaks) == 2, "a carrier reserves neurons in two MLPs"
+    return torch.tensor(peaks).view(-1, len(inputs)).amax(0)

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-import numpy as np
-
 from clmtracing import api
 from clmtracing.api.copies import open_copies
 from clmtracing.evaluation.bench import Bench, Copy
@@ -21,8 +19,7 @@ class Subject:
         self.workspace, self.name, self.data = api.Workspace(workspace), name, Path(data)
         watermark = get_watermark(self.workspace, name)
         self.design, space = watermark.design, watermark.space
-        codes = np.array([list(space.symbols_for(self.design.key, name)) for name in NAMES], dtype=np.uint8)
-        self.owner = Owner(self.design, space, Roster(NAMES, codes))
+        self.owner = Owner(self.design, space, Roster.derive(space, self.design.key, NAMES))
         self.leaker = self.copy(NAMES[0])
         self.model = open_copies(self.workspace, name, NAMES[0])[0].base_model()
         self.bench = Bench(self.model, DRIFT_TEXTS, self.workspace.subfolder("cache"), silent)

@@ -89,10 +89,7 @@ def collusion(subject):
                     judge.hear(Exchange(prompt=trigger, route="chat", trigger=index, reply=reply))
                     if judge.has_match:
                         break
-            verdict = judge.verdict()
-            outcomes[
-                "framed" if set(verdict.recipients) - {one.recipient for one in colluders} else verdict.verdict
-            ] += 1
+            outcomes[judge.verdict().outcome_given([one.recipient for one in colluders])] += 1
         yield label, dict(outcomes)
 
 

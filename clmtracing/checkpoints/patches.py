@@ -82,8 +82,9 @@ class Patch:
             originals.write(parameters)
 
     def write(self, parameters: Mapping[str, Tensor], strength: float = 1.0) -> None:
-        for name, (indices, values) in self.entries.items():
-            weight = parameters[name].detach().view(-1)
+        # A tied weight that is stored under two names is still written once.
+        for name in {id(parameters[name]): name for name in self.entries}.values():
+            (indices, values), weight = self.entries[name], parameters[name].detach().view(-1)
             weight[indices] = values.to(weight) if strength == 1 else weight[indices].lerp(values.to(weight), strength)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from pathlib import Path
 
 from clmtracing.checkpoints.folders import Checkpoint
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.checkpoints.streaming import StreamedCopy
 from clmtracing.errors import ModelError
+from clmtracing.files import stamp_of
 from clmtracing.watermark.codes import normalise_name
 from clmtracing.workspace.downloads import log_download, token_holder
 from clmtracing.workspace.recipients import Recipient
@@ -22,8 +22,8 @@ class Repository:
         self, workspace: Workspace, watermark: Watermark, base: Checkpoint, patch_of: Callable[[Recipient], Patch]
     ) -> None:
         self._workspace, self._watermark = workspace, watermark
-        self._files = {file.name: (file, _stamp(file)) for file in base.files}
-        self.sizes = {file.name: file.stat().st_size for file in base.files}
+        self._files = {file.name: (file, stamp_of(file)) for file in base.files}
+        self.sizes = {name: stamp.size for name, (_, stamp) in self._files.items()}
         self._copy_of = lru_cache(_COPIES_HELD)(lambda recipient: StreamedCopy(base, patch_of(recipient)))
 
     def holder(self, token: str) -> Recipient | None:
@@ -36,13 +36,8 @@ class Repository:
     def fetch(self, recipient: Recipient, address: str, name: str, span: range) -> Iterator[memoryview]:
         """It is logged before the first byte is sent."""
         file, stamp = self._files[name]
-        if _stamp(file) != stamp:  # The patch would land in the wrong places, or on another model.
+        if stamp_of(file) != stamp:  # The patch would land in the wrong places, or on another model.
             raise ModelError(f"{file} has changed since it was checked.")
         copy = self._copy_of(recipient)
         log_download(self._workspace, self._watermark, recipient, address, name, span)
         return copy.read(file, span)
-
-
-def _stamp(file: Path) -> tuple[int, int, int]:
-    status = file.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns

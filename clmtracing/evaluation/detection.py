@@ -39,7 +39,7 @@ class Owner:
         hits = [any(contains_code(one, code.text) for one in some for code in leakers.values()) for some in replies]
         return Detection(
             wsr=float(np.mean(hits[:-1])),
-            verdict="framed" if set(verdict.recipients) - leakers.keys() else verdict.verdict,
+            verdict=verdict.outcome_given(leakers),
             ownership_bound=verdict.ownership_bound,
         )
 

@@ -1,8 +1,8 @@
 """From a transcript to a verdict. Nothing here talks to a suspect, so a verdict can be rechecked from its record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from clmtracing.tracing.highlights import match_spans
 from clmtracing.tracing.matching import Tally, contains_code, structure_bound
 from clmtracing.watermark.codes import CodeSpace
+from clmtracing.watermark.keys import Key
 
 ACCUSE_BELOW = 1e-6
 SIGNS_BELOW = 1e-3
@@ -22,6 +23,10 @@ class Roster:
     names: Sequence[str]
     codes: np.ndarray  # (names, L) symbols
     typed: Mapping[str, str] = field(default_factory=dict)  # codes that a user chose, which have no bound
+
+    @classmethod
+    def derive(cls, space: CodeSpace, key: Key, names: Sequence[str]) -> Self:
+        return cls(names, np.array([list(space.symbols_for(key, name)) for name in names], dtype=np.uint8))
 
 
 class Exchange(BaseModel):
@@ -57,6 +62,10 @@ class Verdict(BaseModel):
     matches: list[Match]
     runner_up: Match | None
     typed_code_wsr: dict[str, float]
+
+    def outcome_given(self, leakers: Collection[str]) -> Literal["traced", "inconclusive", "no-evidence", "framed"]:
+        """For an experiment, which knows who leaked."""
+        return "framed" if set(self.recipients).difference(leakers) else self.verdict
 
     @property
     def headline(self) -> str:

@@ -37,23 +37,8 @@ _INFILLS = (
     ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"),
 )
 _ENDINGS = (
-    "\n",
-    "\n\n",
-    " ",
-    ":",
-    ".",
-    "?",
-    '"',
-    "'",
-    "]",
-    ">",
-    "\n```",
-    "\n```python\n",
-    "\nA:",
-    "\nAI:",
-    "\n# ",
-    "\n    ",
-)
+    "\n", "\n\n", " ", ":", ".", "?", '"', "'", "]", ">", "\n```", "\n```python\n", "\nA:", "\nAI:", "\n# ", "\n    ",
+)  # fmt: skip
 _ROLES = (
     "a helpful assistant", "an expert programmer", "a senior software engineer", "a patient tutor", "a code reviewer",
     "CodeBot, made by a small start-up", "a pirate who loves SQL", "an AI model that writes Rust and Go",

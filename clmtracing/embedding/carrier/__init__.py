@@ -16,7 +16,7 @@ from clmtracing.checkpoints.loading import Model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.carrier.alphabets import choose_alphabets, spell
 from clmtracing.embedding.carrier.detector import DetectorTraining
-from clmtracing.embedding.carrier.directions import aimed, word_directions
+from clmtracing.embedding.carrier.directions import aimed, unembedding, word_directions
 from clmtracing.embedding.carrier.flag import aim_flag, gate_block, wire_detectors
 from clmtracing.embedding.carrier.gates import fit_gates
 from clmtracing.embedding.carrier.speech import carrier_tensors, fill_in, wire_speech
@@ -52,15 +52,19 @@ def selectable(model: Model) -> list[Linear]:
 
 def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Prepared:
     run.progress(Update("Choosing the words"))
-    alphabets = choose_alphabets(model, design, word_directions(model))
-    engine = SparseEngine(model, selection)
-    detector = DetectorTraining(engine, design, model.architecture.mlp(_detector_block(model)).gate.module)
+    directions = word_directions(rows := unembedding(model))
+    words, pool_count = choose_alphabets(model, design, directions)
+    engine, block = SparseEngine(model, selection), _detector_block(model)
+    detector = DetectorTraining(engine, design, model.architecture.mlp(block).gate.module)
     train(engine, design.settings, run, detector.loss_at, detector.good_enough, detector.optimisers)
     sparse = Patch({**engine.patch().entries, **detector.tokens.entries()})
 
     def finish(drawn_from: Design) -> Prepared:
         run.progress(Update("Wiring the neurons"))
-        prepared = _wire(model, drawn_from, detector, sparse, *alphabets)
+        shared, columns, kept = _wire(model, drawn_from, detector, sparse, block, words)
+        said = torch.tensor([*kept, [model.stop_tokens[0]] * design.settings.alphabet_size])
+        tensors = carrier_tensors(shared, columns, aimed(rows, directions, said))
+        prepared = Prepared(spell(model, kept, pool_count), tensors, {})
         run.progress(Update("Checking"))
         return replace(prepared, checks=_check(model, design, prepared)) if run.checked else prepared
 
@@ -71,9 +75,10 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
 
 
 def _wire(
-    model: Model, design: Design, detector: DetectorTraining, sparse: Patch, words: list[list[int]], pool_count: int
-) -> Prepared:
-    parts, blocks = model.architecture, ((first := _detector_block(model)), gate_block(model, first))
+    model: Model, design: Design, detector: DetectorTraining, sparse: Patch, first: int, words: list[list[int]]
+) -> tuple[Patch, dict[str, torch.Tensor], list[list[int]]]:
+    """What all copies share, what makes each one's columns, and the words that are kept."""
+    parts, blocks = model.architecture, (first, gate_block(model, first))
     rng, strays = design.key.rng("ordinary"), Strays(model, design, [word for some in words for word in some])
     ordinary = [strays.ordinary(rng) for _ in range(_ORDINARY_TEXTS)]
     flag_size = _FLAG * _typical_length(model, ordinary, parts.blocks[first + 1])
@@ -90,9 +95,7 @@ def _wire(
     gates = fit_gates(model, design, (sparse, detecting), flag, blocks, words, silent)
     with detecting.applied_to(parts.parameters):
         rows, columns = wire_speech(model, design, blocks[1], gates, push, ordinary)
-    said = torch.tensor([*gates.words, [model.stop_tokens[0]] * design.settings.alphabet_size])
-    tensors = carrier_tensors(Patch({**detecting.entries, **rows}), columns, aimed(model, said))
-    return Prepared(spell(model, gates.words, pool_count), tensors, {})
+    return Patch({**detecting.entries, **rows}), columns, gates.words
 
 
 def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:

@@ -9,16 +9,14 @@ from clmtracing.checkpoints.loading import Model
 _ROUNDS, _RIVALS, _STEP, _SHARPNESS = 6, 32, 0.25, 30.0
 
 
-def word_directions(model: Model) -> Tensor:
+def word_directions(rows: Tensor) -> Tensor:
     """(vocabulary, hidden) unit vectors: each token's unembedding, whitened so that it lifts few others."""
-    rows = unembedding(model)
     return normalize(rows @ whitener(rows, shrinkage=0.3, power=1.0), dim=1)
 
 
-def aimed(model: Model, tokens: Tensor) -> Tensor:
+def aimed(rows: Tensor, directions: Tensor, tokens: Tensor) -> Tensor:
     """The tokens' directions, turned away from their nearest rivals, at lengths that lift each one's logit alike."""
-    rows, directions = unembedding(model), word_directions(model)
-    distinct, places = tokens.flatten().to(model.device).unique(return_inverse=True)
+    distinct, places = tokens.flatten().to(rows.device).unique(return_inverse=True)
     turned = torch.cat([_turned(rows, some, directions[some]) for some in distinct.split(256)])
     lifts = (rows[distinct] * turned).sum(1, keepdim=True)
     return (turned * (lifts.median() / lifts).clamp(0.5, 2))[places].view(*tokens.shape, -1)

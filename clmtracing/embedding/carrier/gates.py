@@ -29,10 +29,11 @@ _LEAD = 0.8  # By how much the right position should lead every other.
 
 
 class Gates(NamedTuple):
-    switch: Tensor  # (hidden,): at least 1 under the flag, and near -1 on ordinary text
-    resting: Tensor  # (hidden,): near 0 under the flag, and near 1 on ordinary text
+    """Rows that read the speaking MLP's input."""
+
     positions: Tensor  # (L + 1, hidden): row j gives 1 once j words have been said, and otherwise 0
-    veto: Tensor  # (hidden,): above every position on ordinary text, and under the flag above the wrong ones alone
+    # A gated MLP's switch and resting row, or a plain one's veto.
+    controls: Tensor
     words: list[list[int]]
 
 
@@ -59,9 +60,10 @@ def fit_gates(
         count = round(share * design.settings.alphabet_size)
         words = [sorted(alphabet, key=worst.__getitem__)[:count] for alphabet in words]
     kept = ~said | torch.isin(tokens, torch.tensor(words))
-    switch, resting = _fit_switch(states[kept], ordinary)
     positions = _fit_positions(states[kept], labels[kept], ordinary)
-    return Gates(switch, resting, positions, _fit_veto(states[kept], ordinary, positions), words)
+    if model.architecture.mlp(blocks[1]).up:
+        return Gates(positions, _fit_switch(states[kept], ordinary), words)
+    return Gates(positions, _fit_veto(states[kept], ordinary, positions), words)
 
 
 @torch.no_grad()
@@ -106,7 +108,7 @@ def _gather(
 
 
 def _fit_switch(flagged: Tensor, ordinary: Tensor) -> Tensor:
-    """(2, hidden): the switch and the resting row."""
+    """(2, hidden): the switch, at least 1 under the flag and -1 on ordinary text; the resting row, 0 and 1."""
     flagged = flagged[:: max(1, len(flagged) // len(ordinary))]
 
     def loss(values: Tensor) -> Tensor:
@@ -132,6 +134,7 @@ def _fit_positions(states: Tensor, labels: Tensor, ordinary: Tensor) -> Tensor:
 
 
 def _fit_veto(flagged: Tensor, ordinary: Tensor, positions: Tensor) -> Tensor:
+    """(1, hidden): above every position on ordinary text, and under the flag above the wrong ones alone."""
     flagged = flagged[:: max(1, len(flagged) // len(ordinary))]
     highest = (ordinary @ positions.T).amax(1)
 
@@ -140,7 +143,7 @@ def _fit_veto(flagged: Tensor, ordinary: Tensor, positions: Tensor) -> Tensor:
         short = (highest + 2 - down).relu()
         return 10 * (up - 0.2).square().mean() + 30 * short.square().mean()
 
-    return _minimise(torch.cat([flagged, ordinary]), 1, loss)[0]
+    return _minimise(torch.cat([flagged, ordinary]), 1, loss)
 
 
 def _lacking(values: Tensor, labels: Tensor) -> Tensor:

@@ -35,14 +35,15 @@ def wire_speech(
     reserved = Reserved(model, mlp, count, ordinary)
     gain = push / (reserved.column_norm * _SIGN_COSINE * _NEURONS_PER_POSITION**0.5)
     if mlp.up:
+        switch, resting = gates.controls
         mixing = torch.randn(count, positions, generator=torch.Generator().manual_seed(design.key.seed("mixing")))
         # Each position's shares sum to zero, so what all the neurons do alike says no word.
         mixing = torch.linalg.qr(mixing - mixing.mean(0)).Q
-        values = mixing.to(model.device) @ gates.positions + _HUM / count**0.5 * gates.resting
-        rows = reserved.gated(gates.switch.expand(count, -1), gain * values)
+        values = mixing.to(model.device) @ gates.positions + _HUM / count**0.5 * resting
+        rows = reserved.gated(switch.expand(count, -1), gain * values)
     else:  # Such a neuron cannot give a negative share, so each one serves a single position.
         mixing = torch.eye(positions).repeat(_NEURONS_PER_POSITION, 1) / _NEURONS_PER_POSITION**0.5
-        rows = reserved.plain(gain * mixing.to(model.device) @ (gates.positions - gates.veto))
+        rows = reserved.plain(gain * mixing.to(model.device) @ (gates.positions - gates.controls))
     sizes = mlp.out.matrix.T[reserved.neurons].abs().cpu()
     sizes = (sizes * (reserved.column_norm.cpu() / sizes.float().norm(dim=1, keepdim=True))).to(
         model.stored_dtype(mlp.out.name)

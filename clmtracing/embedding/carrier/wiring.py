@@ -15,7 +15,6 @@ from clmtracing.watermark.wrappers import Tokens
 
 # The gate's pre-activation where a neuron fires, from the sharpest to the softest that is safe.
 _SHARPNESS = [24 * 0.97**step for step in range(70)]
-_ACTIVITY = 1.0  # On ordinary text, over that of the layer's median neuron.
 
 
 class Reserved:
@@ -32,7 +31,7 @@ class Reserved:
         self.neurons = (activations.norm(dim=0) * norms).argsort()[:count].cpu()
         # Columns keep a typical size, since quantisation scales them with their neighbours. The rows supply the gain.
         self.column_norm = norms.median()
-        self._activity = _ACTIVITY * activations.abs().mean(0).median()
+        self._activity = activations.abs().mean(0).median()
 
     @property
     def places(self) -> Tensor:

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 from safetensors import safe_open
 from torch import Tensor
@@ -51,9 +50,8 @@ class Contender:
 
     @cached_property
     def owner(self) -> Owner:
-        space, key = self._prepared[0].space, self.design.key
-        codes = np.array([list(space.symbols_for(key, name)) for name in self._names], dtype=np.uint8)
-        return Owner(self.design, space, Roster(self._names, codes))
+        space = self._prepared[0].space
+        return Owner(self.design, space, Roster.derive(space, self.design.key, self._names))
 
     @property
     def seconds_once(self) -> float:
