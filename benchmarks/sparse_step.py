@@ -1,20 +1,18 @@
-"""A sparse step beside the dense masked step: gradients, time and peak memory, on the same batches.
+"""A sparse step beside the dense masked step and a forward pass: gradients, time and peak memory.
 
 python -m benchmarks.sparse_step [MODEL]
 """
 
 import json
-import multiprocessing
-import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
 import torch
 
 from benchmarks.dense_baseline import DenseMasked
+from benchmarks.timing import alone, peak_bytes
 from clmtracing.api.demonstration import DEMO_MODEL
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.checkpoints.loading import load_model
@@ -43,12 +41,27 @@ class Sparse:
         self.engine.backward(cross_entropy(self.model, packed.hidden(self.model), packed.places, examples))
 
     def gradients(self):
-        return self.engine.value_grad.clone()
+        return self.engine.value_grad[0].clone()
 
     def step(self, examples):
         self.backward(examples)
         self.optimiser.step()
         self.engine.write()
+
+
+class Forward:
+    def __init__(self, model, selection):
+        self.model = model
+
+    @torch.no_grad()
+    def step(self, examples):
+        packed = pack([example.inputs for example in examples])
+        cross_entropy(self.model, packed.hidden(self.model), packed.places, examples).item()
+
+
+def examples_at(batches, step):
+    (marked,), negatives, samples = batches.draw(step)
+    return marked + negatives + samples
 
 
 def load(source):
@@ -65,8 +78,8 @@ def draw_batches(source):
         settings = Settings(method="per-recipient", preset=preset, regulariser="cross-entropy")
         design = draw_design(model.checkpoint.as_base(), settings, load_samples(None, 50), Key(b"benchmark"))
         prepared = per_recipient.prepare(model, design, selection, Run())
-        drawn = per_recipient.Batches(model, prepared, design, prepared.space.random_code(design.key.rng("code")))
-        batches[f"{preset} preset"] = [[one for kind in drawn.draw(step) for one in kind] for step in range(STEPS)]
+        drawn = per_recipient.Batches(model, prepared, design, [prepared.space.random_code(design.key.rng("code"))])
+        batches[f"{preset} preset"] = [examples_at(drawn, step) for step in range(STEPS)]
     tokens = np.random.default_rng(0).integers(1000, size=(STEPS, 13, 40)).tolist()
     batches["equal rows, nothing shared"] = [
         [Example(tuple(row[:30]), tuple(row[30:])) for row in rows] for rows in tokens
@@ -83,8 +96,8 @@ def first_gradients(source, kind, examples, dtype):
 
 
 def seconds(source, batches):
-    """The two take turns on each batch, so that a slow spell of the machine falls on both."""
-    trainers, totals = [kind(*load(source)) for kind in (Sparse, DenseMasked)], [0, 0]
+    """They take turns on each batch, so that a slow spell of the machine falls on all."""
+    trainers, totals = [kind(*load(source)) for kind in (Sparse, DenseMasked, Forward)], [0, 0, 0]
     for step, examples in enumerate(batches):
         for index, trainer in enumerate(trainers):
             started = time.perf_counter()
@@ -99,15 +112,7 @@ def peak_megabytes(source, kind, batches):
     trainer = kind(*load(source))
     for examples in batches[:WARM_UP]:
         trainer.step(examples)
-    if trainer.model.device.type == "cuda":
-        return torch.cuda.max_memory_allocated() / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def alone(function, *arguments):
-    """In a new process, so that each peak of memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return peak_bytes(trainer.model.device) / 1e6
 
 
 def gradient_errors(source, examples):
@@ -123,10 +128,11 @@ def main(source=DEMO_MODEL):
     batches = alone(draw_batches, source)
     print(json.dumps({"gradient error against dense fp32": alone(gradient_errors, source, batches["paper preset"][0])}))
     for name, steps in batches.items():
-        sparse, dense = alone(seconds, source, steps)
+        sparse, dense, forward = alone(seconds, source, steps)
         sparse_mb, dense_mb = (alone(peak_megabytes, source, kind, steps) for kind in (Sparse, DenseMasked))
         print(
-            f"{name}: sparse {sparse:.3f} s, dense {dense:.3f} s ({dense / sparse:.2f}x); "
+            f"{name}: sparse {sparse:.3f} s, dense {dense:.3f} s ({dense / sparse:.2f}x), "
+            f"forward {forward:.3f} s ({sparse / forward:.2f}x); "
             f"peak {sparse_mb:.0f} MB against {dense_mb:.0f} MB ({sparse_mb / dense_mb:.0%})",
             flush=True,
         )

@@ -16,6 +16,7 @@ RECIPIENT_HEADERS = (
 URL_HEADERS = ("url", "urls", "endpoint", "endpoints", "suspect", "suspects", "address")
 WHOLE_LINE = "whole-line"
 MAX_LIST_BYTES = 200_000_000
+MAX_LIST_LINES = 2_000_000
 _HEADER_SEARCH_ROWS = 12
 
 
@@ -43,6 +44,8 @@ def entered_list(typed: str, upload: Upload | None, headers: Sequence[str], colu
 
 def parse_list(text: str, headers: Sequence[str], column: str | None = None) -> list[str]:
     """The entries under the best of `headers`, or under `column`: a header's name, a number from 1, or WHOLE_LINE."""
+    if max(text.count("\n"), text.count("\r")) > MAX_LIST_LINES + _HEADER_SEARCH_ROWS:
+        raise CLMTracingError(f"The list has over {MAX_LIST_LINES:,} lines: split it.")
     separator = None
     if column == WHOLE_LINE:
         return [line.strip() for line in text.splitlines() if line.strip()]

@@ -77,6 +77,8 @@ class Settings(BaseModel):
     """Entries chosen in each linear layer."""
     score_steps: int = Field(default=6, ge=2)
     """Steps in each of the two fine-tunes that give S_w and S_p."""
+    scoring: Literal["auto", "full", "blockwise"] = "auto"
+    """Run those fine-tunes in full, or estimate them a block at a time; `auto` does so above 200M parameters."""
     steps: int = Field(default=1000, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
     learning_rate: float = Field(default=0.05, gt=0)

@@ -18,7 +18,7 @@ def read_rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, each with the number of the line that it ends on."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        return [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+        return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
         raise CLMTracingError(f"Line {reader.line_num} is not valid CSV: {error}") from error
 

@@ -22,13 +22,15 @@ with st.form("add"):
     skip = left.checkbox("Skip names that are already issued")
     if st.form_submit_button("Issue", type="primary"):
         with reporting_errors():
-            names = api.new_names(workspace, name, entered_list(typed, upload, RECIPIENT_HEADERS, column), skip)
-            if names and watermark.settings.trains_each_recipient:
-                jobs.start("issue", f"{len(names):,} recipients", name=name, names=names, skip_existing=True)
-            notice("good", f"Issued {len(api.issue(workspace, name, names) if names else []):,} new codes")
+            names = entered_list(typed, upload, RECIPIENT_HEADERS, column)
+            if watermark.settings.trains_each_recipient and (new := api.new_names(workspace, name, names, skip)):
+                jobs.start("issue", f"{len(new):,} recipients", name=name, names=new, skip_existing=True)
+            with st.spinner("Issuing"):
+                notice("good", f"Issued {len(api.issue(workspace, name, names, skip_existing=skip)):,} new codes")
+            watermark = api.show(workspace, name)
 jobs.watch(jobs.latest("issue", name), lambda job: jobs.training_curves(job) if job.active else None)
 
-count = api.show(workspace, name).recipient_count
+count = watermark.recipient_count
 if not count:
     st.info("Nobody has a copy yet. Add your first recipients above.", icon=":material/flag:")
     st.stop()
@@ -47,7 +49,7 @@ with listing:
         "text/csv",
         icon=":material/download:",
     )
-    session.next_step(api.show(workspace, name))
+    session.next_step(watermark)
 if not found:
     st.stop()
 

@@ -1,6 +1,8 @@
 import errno
 import json
+import os
 import shutil
+import time
 
 import pytest
 import safetensors.torch
@@ -33,7 +35,7 @@ def test_a_saved_patch_changes_its_entries_and_no_others(tmp_path_factory, indic
     safetensors.torch.save_file(tensors, root / "model.safetensors")
     entries = Entries(torch.tensor(sorted(indices), dtype=torch.long), torch.randn(len(indices)).to(dtype))
     patch = Patch.from_bytes(Patch({"b.weight": entries}).to_bytes())
-    export_copy(find_checkpoint(str(root)), patch, root / "copy", lambda copy: None)
+    export_copy(find_checkpoint(str(root)), patch, root / "copy")
     tensors["b.weight"].view(-1)[entries.indices] = entries.values
     assert (root / "copy/model.safetensors").read_bytes() == safetensors.torch.save(tensors)
 
@@ -47,10 +49,15 @@ def test_a_copy_holds_no_other_form_of_the_unmarked_weights(trained, folder, tin
     assert {path.name for path in copy.iterdir()} == {"LICENSE", *(path.name for path in tiny_base.iterdir())}
 
 
-def test_a_changed_base_is_refused(trained, folder, tmp_path):
+def test_a_changed_base_is_refused_though_its_hash_was_remembered(trained, folder, tmp_path):
+    time.sleep(2.1)  # A fresher file's hash is not remembered.
+    api.export(trained, "w", "leaker", tmp_path / "first", base=folder, check=False)
+    assert len(list(trained.folder.glob("cache/hash-*"))) >= 1
+    status = (folder / "model.safetensors").stat()
     data = bytearray((folder / "model.safetensors").read_bytes())
     data[-1] ^= 1
     (folder / "model.safetensors").write_bytes(data)
+    os.utime(folder / "model.safetensors", ns=(status.st_atime_ns, status.st_mtime_ns))
     with pytest.raises(api.CLMTracingError, match="has changed"):
         api.export(trained, "w", "leaker", tmp_path / "copy", base=folder)
 
@@ -131,3 +138,9 @@ def test_a_copy_is_checked_with_the_numbers_of_its_saved_dtype(family, tmp_path)
     ours = load_model(find_checkpoint(str(folder)), "cpu", saved_dtype=True).network(tokens).logits
     assert ours.dtype == plain.dtype == tiny.FAMILIES[family][1]
     assert (ours - plain).float().norm() < 0.03 * plain.float().norm()
+
+
+def test_a_weight_with_two_names_takes_half_of_a_change_once():
+    weight, entries = torch.zeros(2), Entries(torch.tensor([1]), torch.tensor([4.0]))
+    Patch({"embedding": entries, "head": entries}).write({"embedding": weight, "head": weight}, strength=0.5)
+    assert weight.tolist() == [0, 2]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,11 @@ from pathlib import Path
 import httpx
 import huggingface_hub
 import pytest
+import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
 from clmtracing import api
-from clmtracing.checkpoints.export import export_copy
-from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.distribution.hub import requested_part
 
 WEIGHTS = "/acme/coder/resolve/main/model.safetensors"
@@ -48,9 +48,7 @@ def test_twenty_clients_on_one_cache_each_get_their_own_export(trained, tiny_bas
         hubs = [huggingface_hub.HfApi(url, token) for token in tokens]
         folders = list(pool.map(lambda hub: hub.snapshot_download("acme/coder", cache_dir=tmp_path / "cache"), hubs))
     for name, folder in zip(names, folders, strict=True):
-        patch = api.patch_for(trained, "w", name)
-        export_copy(find_checkpoint(str(tiny_base)), patch, tmp_path / name, lambda copy: None)
-        assert contents(folder) == contents(tmp_path / name)
+        assert contents(folder) == contents(api.export(trained, "w", name, tmp_path / name, check=False))
     logged = {(one["recipient"], one["file"], one["length"]) for one in api.downloads(trained, "w")}
     assert logged == {(name, file, len(data)) for name in names for file, data in contents(tiny_base).items()}
     assert not any(token.encode() in (trained.folder / "registry.sqlite").read_bytes() for token in tokens)
@@ -130,3 +128,14 @@ def test_a_range_is_the_slice_that_it_names(first, last, size):
     assert list(requested_part(f"bytes={first}-", size)) == list(file[first:])
     assert list(requested_part(f"bytes=-{last}", size)) == list(file[::-1][:last][::-1])
     assert requested_part(f"bytes=0-{first},{last}-", size) is None
+
+
+def test_over_tls(trained, tmp_path):
+    authority, token = trustme.CA(), api.new_token(trained, "w", "leaker")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    authority.configure_trust(trusting := ssl.create_default_context())
+    with distributing(trained, "--certificate", tmp_path / "server.pem") as url:
+        got = httpx.get(url + WEIGHTS, headers={"Authorization": f"Bearer {token}"}, verify=trusting, timeout=60)
+    assert url.startswith("https://")
+    copy = api.export(trained, "w", "leaker", tmp_path / "copy", check=False)
+    assert got.content == (copy / "model.safetensors").read_bytes()

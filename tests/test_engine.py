@@ -1,6 +1,7 @@
 import copy
 from dataclasses import replace
 
+import accelerate
 import numpy as np
 import pytest
 import torch
@@ -10,11 +11,14 @@ from hypothesis import strategies as st
 from clmtracing import api
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.checkpoints.loading import load_model
+from clmtracing.checkpoints.spreading import device_map
 from clmtracing.embedding import training
 from clmtracing.embedding.adversarial import perturbed, worst_perturbation
 from clmtracing.embedding.examples import Example, cross_entropy
 from clmtracing.embedding.packing import hidden_states, pack
 from clmtracing.embedding.sparse import SparseEngine
+from clmtracing.progress import silent
+from clmtracing.selection.blockwise import blockwise_movements
 from tests import tiny
 
 EXAMPLES = [Example((5, 6, 7, 8), (9, 10)), Example((5, 6, 11), (12, 13, 14)), Example((20,), (21, 22))]
@@ -53,7 +57,7 @@ def test_sparse_gradients_are_those_of_stock_transformers(model):
     with engine.attached():
         engine.backward(packed_loss(model))
     expected = torch.cat([dense.weight(name).grad.view(-1)[indices] for name, indices in selection.items()])
-    torch.testing.assert_close(engine.value_grad, expected, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(engine.value_grad[0], expected, atol=1e-5, rtol=1e-3)
     assert all(parameter.grad is None for parameter in model.network.parameters())
 
 
@@ -76,6 +80,59 @@ def test_the_adversarial_step_has_norm_rho_and_raises_the_loss(model):
     plain = packed_loss(model)
     with perturbed(perturbation):
         assert packed_loss(model) > plain
+
+
+@pytest.mark.parametrize("t", [50, 500])
+def test_copies_in_one_batch_get_the_gradients_that_they_get_alone(model, t):
+    groups, selection = [EXAMPLES, [Example((5, 6), (30, 31, 32, 33)), *EXAMPLES[1:]]], some_entries(model, t)
+    deltas = torch.randn(2, sum(map(len, selection.values())), generator=torch.Generator().manual_seed(0))
+
+    def gradients(chosen):
+        engine = SparseEngine(model, selection, len(groups[chosen]))
+        packed = pack(*([example.inputs for example in group] for group in groups[chosen]))
+
+        def loss():
+            hidden, places = packed.hidden(model), [packed.places[:3], packed.places[3:]]
+            return sum(cross_entropy(model, hidden, *pair) for pair in zip(places, groups[chosen], strict=False)), {}
+
+        with engine.attached():
+            engine.delta.detach().copy_(deltas[chosen])
+            engine.write()
+            training.compute_gradients(engine, loss, rho=0.1)
+        return engine.value_grad
+
+    alone = torch.cat([gradients(slice(0, 1)), gradients(slice(1, 2))])
+    torch.testing.assert_close(gradients(slice(2)), alone, atol=1e-4, rtol=1e-3)
+
+
+def test_blockwise_scores_are_adams_movement_under_the_bases_gradients(model):
+    batches, rate, linears = [EXAMPLES, EXAMPLES[:2], EXAMPLES[1:]], 1e-3, list(model.architecture.linears.values())
+    dense = replace(model, network=copy.deepcopy(model.network).requires_grad_(True))
+    changes = {one.name: torch.zeros_like(one.module.weight) for one in linears}
+    optimiser = torch.optim.Adam(changes.values())
+    for step, examples in enumerate(batches):
+        packed = pack([example.inputs for example in examples])
+        loss = cross_entropy(dense, packed.hidden(dense), packed.places, examples)
+        for change, grad in zip(
+            changes.values(), torch.autograd.grad(loss, [*map(dense.weight, changes)]), strict=True
+        ):
+            change.grad = grad
+        optimiser.param_groups[0]["lr"] = rate * training.schedule(step, len(batches))
+        optimiser.step()
+    found = dict(blockwise_movements(model, linears[3:], [batches, batches[:1]], rate, silent))
+    assert set(found) == {one.name for one in linears[3:]}
+    for name, (moved, _) in found.items():
+        torch.testing.assert_close(moved, changes[name].abs().cpu(), atol=2e-5, rtol=0)
+    assert not any(parameter.requires_grad for parameter in model.network.parameters())
+
+
+def test_spreading_shares_blocks_by_room_and_keeps_all_else_on_the_first_gpu(model):
+    places = device_map(model.network, model.architecture.blocks, {0: 3, 1: 1})
+    accelerate.utils.check_device_map(model.network, places)
+    blocks = [device for name, device in places.items() if name[-1].isdecimal()]
+    assert blocks == sorted(blocks)
+    assert set(blocks) == {0, 1}
+    assert {device for name, device in places.items() if not name[-1].isdecimal()} == {0}
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +181,9 @@ def test_training_that_misses_its_checks_leaves_nothing(workspace, tiny_base, me
         api.issue(workspace, "w", ["someone"])
     assert [found.recipient_count for found in api.watermarks(workspace)] == ([] if method == "carrier" else [0])
     assert not [*workspace.folder.rglob("patch-*"), *workspace.folder.rglob("*.snapshot")]
+
+
+def test_recipients_issued_in_one_batch_each_get_their_own_code(workspace, tiny_base, tmp_path):
+    api.embed(workspace, str(tiny_base), "w", tiny.settings("per-recipient", scoring="blockwise"))
+    for name in api.issue(workspace, "w", ["a", "b"], batch=2):
+        assert api.trace(workspace, "w", str(api.export(workspace, "w", name, tmp_path / name))).recipients == [name]

@@ -85,3 +85,8 @@ def test_csv_cells_never_run_as_formulas():
         ["' -2", "-1"],
         ["a;=3", "-1"],
     ]
+
+
+def test_a_list_past_the_limit_is_refused_before_it_is_parsed():
+    with pytest.raises(CLMTracingError, match="over 2,000,000 lines"):
+        parse_list('"\n' * 2_100_000, ["name"])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clmtracing.tracing.matching import Tally, structure_bound
+from clmtracing.tracing.matching import Tally, read_views, structure_bound
 from clmtracing.tracing.verdict import Exchange, Judge, Roster
 from clmtracing.watermark.codes import CodeSpace
 from tests.conftest import word_space
@@ -126,3 +126,19 @@ def test_over_every_possible_key_the_ownership_bound_is_never_beaten(words):
     ]
     bounds = np.array([structure_bound(space, [" ".join(words)], 1) for space in spaces])
     assert all((bounds <= level).mean() <= level + 1e-12 for level in np.unique(bounds))
+
+
+@given(st.integers(0, 10**6), st.integers(0, 60), st.integers(0, 12))
+def test_ruling_recipients_out_in_bulk_changes_no_bound(seed, strays, kept):
+    rng, codes = random.Random(seed), ROSTER.codes[:50]
+    words = [rng.choice(rng.choice(SPACE.alphabets)) for _ in range(strays)]
+    words.insert(rng.randint(0, strays), " ".join(rng.sample(WORDS, kept)))
+    views, expected = read_views(SPACE, " ".join(words)), np.ones(len(codes))
+    for some in [views, views.any(0, keepdims=True)][: len(views)]:
+        for view in some:
+            chances = np.poly(-view.mean(1))  # The elementary symmetric polynomials.
+            matched = view[np.arange(SPACE.length), codes].sum(1)
+            expected = np.minimum(expected, 2 * len(some) * chances[matched])
+    tally = Tally(SPACE, codes, registered=1, max_queries=1)
+    tally.add(" ".join(words))
+    assert tally.bounds == pytest.approx(expected, rel=1e-9, abs=0)

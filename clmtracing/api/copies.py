@@ -23,6 +23,7 @@ def export(
     out: Path | str,
     *,
     base: Path | None = None,
+    check: bool = True,
     device: str = "auto",
     progress: Progress = silent,
 ) -> Path:
@@ -30,7 +31,7 @@ def export(
     out = Path(out).expanduser().resolve()
     require_unused(out)
     copies, found = open_copies(workspace, name, recipient, device, progress, base, giving_out=True)
-    copies.export(found, out)
+    copies.export(found, out, check)
     return out
 
 
@@ -112,4 +113,4 @@ def open_copies(
         found.require_active()
     from clmtracing.api.models import Copies
 
-    return Copies(watermark, device, progress, base), found
+    return Copies(workspace, watermark, device, progress, base), found

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
 
-from clmtracing.checkpoints.folders import find_base
 from clmtracing.errors import CLMTracingError
 from clmtracing.progress import silent
 from clmtracing.workspace.downloads import drop_token, list_downloads, renew_token
@@ -14,6 +13,7 @@ from clmtracing.workspace.recipients import get_recipient
 from clmtracing.workspace.store import Workspace
 from clmtracing.workspace.watermarks import get_watermark
 
+REPO, HOST, PORT = "owner/model", "127.0.0.1", 8700
 _SHUTDOWN_SECONDS = 5
 
 
@@ -38,9 +38,9 @@ def distribute(
     workspace: Workspace,
     name: str,
     *,
-    repo: str = "owner/model",
-    host: str = "127.0.0.1",
-    port: int = 8700,
+    repo: str = REPO,
+    host: str = HOST,
+    port: int = PORT,
     certificate: Path | None = None,
     key: Path | None = None,
     base: Path | None = None,
@@ -66,8 +66,8 @@ def distribute(
     from clmtracing.distribution.hub import hub_app
     from clmtracing.distribution.repository import Repository
 
-    patch_of = Copies(watermark, "cpu", silent).patch
-    app = hub_app(Repository(workspace, watermark, find_base(watermark.design.base, base), patch_of), repo)
+    copies = Copies(workspace, watermark, "cpu", silent, base)
+    app = hub_app(Repository(workspace, watermark, copies.checkpoint(), copies.patch), repo)
     config = uvicorn.Config(
         app, log_level="warning", ssl_certfile=certificate, ssl_keyfile=key, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
     )

@@ -211,7 +211,7 @@ def _design(
     require_free_name(workspace, name)
     samples = load_samples(settings.samples, settings.sample_count)
     progress(Update("Finding the model"))
-    checkpoint = find_checkpoint(model)
+    checkpoint = find_checkpoint(model, cache=workspace.subfolder("cache"))
     require_plain_causal_lm(checkpoint, settings.trust_remote_code)
     return checkpoint, draw_design(checkpoint.as_base(), settings, samples, Key())
 

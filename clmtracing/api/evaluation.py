@@ -12,7 +12,8 @@ from clmtracing.evaluation.harm.sandbox import require_sandbox
 from clmtracing.evaluation.options import Sampling
 from clmtracing.evaluation.results import Harm, Score, Survival
 from clmtracing.progress import Progress, Update, silent
-from clmtracing.workspace.recipients import find_recipients, load_roster
+from clmtracing.workspace.recipients import find_recipients
+from clmtracing.workspace.roster import load_roster
 from clmtracing.workspace.store import Workspace
 from clmtracing.workspace.watermarks import get_watermark
 

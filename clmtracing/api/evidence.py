@@ -9,7 +9,7 @@ from clmtracing.tracing.evidence.commitment import commit_to, registry_leaves
 from clmtracing.tracing.evidence.report import render_report
 from clmtracing.tracing.evidence.signing import public_key_pem, sign
 from clmtracing.workspace.commitments import StoredCommitment, add_commitment, list_commitments
-from clmtracing.workspace.recipients import load_roster
+from clmtracing.workspace.roster import load_roster
 from clmtracing.workspace.store import Workspace, now
 from clmtracing.workspace.traces import get_trace, record_exposure
 from clmtracing.workspace.watermarks import get_watermark

@@ -1,7 +1,8 @@
 """Giving recipients their codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clmtracing.api.embedding import snapshot_for
 from clmtracing.errors import CLMTracingError
@@ -10,7 +11,10 @@ from clmtracing.progress import Progress, Update, silent
 from clmtracing.watermark.codes import letters_of
 from clmtracing.workspace.recipients import Recipient, add_recipients, find_recipients, plan_recipients, set_revoked
 from clmtracing.workspace.store import Workspace
-from clmtracing.workspace.watermarks import get_watermark
+from clmtracing.workspace.watermarks import Watermark, get_watermark
+
+if TYPE_CHECKING:
+    from clmtracing.api.models import Copies
 
 _TYPED_CODE_LETTERS = range(3, 65)
 
@@ -22,12 +26,15 @@ def issue(
     *,
     code: str | None = None,
     skip_existing: bool = False,
+    batch: int = 1,
+    ray: str | None = None,
     device: str = "auto",
     progress: Progress = silent,
 ) -> list[str]:
     """Register recipients, and give the names added. A bad name refuses the whole list before any work starts.
 
-    A method that trains for each recipient registers each one as their patch passes its check.
+    A method that trains for each recipient registers each one as their patch passes its check. It trains `batch`
+    of them at once, here or on the Ray cluster at `ray`.
     """
     watermark = get_watermark(workspace, name)
     names, trains = [names] if isinstance(names, str) else names, watermark.design.settings.trains_each_recipient
@@ -37,20 +44,30 @@ def issue(
         raise CLMTracingError("A typed code needs the `per-recipient` method, and one recipient at a time.")
     if code is not None and len(letters_of(code)) not in _TYPED_CODE_LETTERS:
         raise CLMTracingError("A typed code has 3 to 64 letters or digits.")
+    if batch < 1 or (batch > 1 and watermark.design.settings.method != "per-recipient"):
+        raise CLMTracingError("A batch is of one recipient or, with the `per-recipient` method, of more.")
     planned = plan_recipients(workspace, watermark, names, code, skip_existing)
     if not trains:
         add_recipients(workspace, watermark, planned)
-        return [recipient.name for recipient in planned]
+    elif planned:
+        from clmtracing.api.models import Copies
 
-    from clmtracing.api.models import Copies
-
-    copies = Copies(watermark, device, progress)
-    for done, recipient in enumerate(planned):
-        progress(Update("Issuing", done, len(planned)))
-        with snapshot_for(watermark, recipient.code(watermark.space).text) as snapshot:
-            add_recipients(workspace, watermark, [recipient], copies.make_patch(recipient, snapshot).to_bytes())
-    progress(Update("Issuing", len(planned), len(planned)))
+        copies = Copies(workspace, watermark, device, progress)
+        batches = [planned[start : start + batch] for start in range(0, len(planned), batch)]
+        made = copies.train_on_cluster(ray, batches) if ray else _train_here(watermark, copies, batches)
+        progress(Update("Issuing", 0, len(planned)))
+        for done, (recipient, patch) in enumerate(made, 1):
+            add_recipients(workspace, watermark, [recipient], patch)
+            progress(Update("Issuing", done, len(planned)))
     return [recipient.name for recipient in planned]
+
+
+def _train_here(
+    watermark: Watermark, copies: "Copies", batches: Sequence[Sequence[Recipient]]
+) -> Iterator[tuple[Recipient, bytes]]:
+    for batch in batches:
+        with snapshot_for(watermark, " ".join(one.code(watermark.space).text for one in batch)) as snapshot:
+            yield from zip(batch, (patch.to_bytes() for patch in copies.make_patches(batch, snapshot)), strict=True)
 
 
 def new_names(workspace: Workspace, name: str, names: Sequence[str], skip_existing: bool = False) -> list[str]:

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,14 +13,15 @@ from clmtracing.checkpoints.folders import Checkpoint, find_base
 from clmtracing.checkpoints.generation import generate_text
 from clmtracing.checkpoints.loading import Model, load_model
 from clmtracing.checkpoints.patches import Patch, load_tensors
+from clmtracing.cluster import fan_out
 from clmtracing.embedding.checks import require_success
-from clmtracing.embedding.methods import Prepared, get_method
+from clmtracing.embedding.methods import Prepared, get_method, patches_for
 from clmtracing.embedding.training import Run
 from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.evaluation.inspection import inspect_patch
 from clmtracing.evaluation.probes import activations, is_activation, probe_families, success_rates
 from clmtracing.evaluation.results import Answers, Inspection, Lineage, Probe
-from clmtracing.progress import Progress, Update
+from clmtracing.progress import Progress, Update, silent
 from clmtracing.selection.scores import Scores
 from clmtracing.selection.scoring import compute_scores
 from clmtracing.selection.strategies import select
@@ -51,26 +53,41 @@ def prepare(
     return training, safetensors.torch.save(dict(prepared.tensors))
 
 
+def _train_elsewhere(
+    prepared: Prepared, design: Design, device: str, recipients: Sequence[Recipient]
+) -> Iterator[tuple[Recipient, bytes]]:
+    codes, load = [one.code(prepared.space) for one in recipients], partial(load_base, design, device, silent)
+    return zip(recipients, map(Patch.to_bytes, patches_for(prepared, design, codes, load, Run())), strict=True)
+
+
 class Copies:
     """One trained watermark's patches and copies. Its files and its base are loaded once, and only if needed."""
 
-    def __init__(self, watermark: Watermark, device: str, progress: Progress, base: Path | None = None) -> None:
+    def __init__(
+        self, workspace: Workspace, watermark: Watermark, device: str, progress: Progress, base: Path | None = None
+    ) -> None:
         self._watermark, self._design, self._device, self._progress = watermark, watermark.design, device, progress
         self._prepared = Prepared(watermark.space, load_tensors((watermark.folder / PREPARED).read_bytes()), {})
-        self._checkpoint = cache(partial(find_base, watermark.design.base, base))
-        self.base_model = cache(lambda: load_base(watermark.design, device, progress, self._checkpoint()))
+        self.checkpoint = cache(partial(find_base, watermark.design.base, base, workspace.subfolder("cache")))
+        self.base_model = cache(lambda: load_base(watermark.design, device, progress, self.checkpoint()))
 
-    def make_patch(self, recipient: Recipient, snapshot: Path | None = None) -> Patch:
-        method, code = get_method(self._design.settings.method), recipient.code(self._watermark.space)
-        return method.patch_for(self._prepared, self._design, code, self.base_model, Run(self._progress, snapshot))
+    def make_patches(self, recipients: Sequence[Recipient], snapshot: Path | None = None) -> Iterator[Patch]:
+        codes = [recipient.code(self._watermark.space) for recipient in recipients]
+        return patches_for(self._prepared, self._design, codes, self.base_model, Run(self._progress, snapshot))
+
+    def train_on_cluster(
+        self, address: str, batches: Sequence[Sequence[Recipient]]
+    ) -> Iterator[tuple[Recipient, bytes]]:
+        job = partial(_train_elsewhere, self._prepared, self._design, self._device)
+        return fan_out(address, job, batches, self._design.base.working_bytes, self._device)
 
     def patch(self, recipient: Recipient) -> Patch:
         """The patch that was issued: stored if it took training, and otherwise made again."""
         if self._design.settings.trains_each_recipient:
             return Patch.from_bytes(self._watermark.patch_file(recipient.name).read_bytes())
-        return self.make_patch(recipient)
+        return next(self.make_patches([recipient]))
 
-    def export(self, recipient: Recipient, out: Path) -> None:
+    def export(self, recipient: Recipient, out: Path, checked: bool) -> None:
         def check(copy: Checkpoint) -> None:
             self._progress(Update("Checking the copy"))
             trusted = self._design.settings.trust_remote_code
@@ -78,7 +95,7 @@ class Copies:
             require_success(model, self._design, recipient.code(self._watermark.space))
 
         self._progress(Update("Writing the copy"))
-        export_copy(self._checkpoint(), self.patch(recipient), out, check)
+        export_copy(self.checkpoint(), self.patch(recipient), out, check if checked else None)
 
     def ask(self, recipient: Recipient, prompt: str, chat: bool) -> Answers:
         model, code = self.base_model(), recipient.code(self._watermark.space)
@@ -95,7 +112,8 @@ class Copies:
         """With a code that is nobody's, so that a copy's own watermark cannot pass for the patch's."""
         stranger = Recipient("", self._watermark.space.random_code(self._design.key.rng("lineage")).symbols, None, "")
         shapes = {name: tensor.shape for name, tensor in Scores.load(self._watermark.folder / SCORES).tensors.items()}
-        patch, model = self.make_patch(stranger), load_model(suspect, self._device, trust_remote_code=trust_remote_code)
+        patch = next(self.make_patches([stranger]))
+        model = load_model(suspect, self._device, trust_remote_code=trust_remote_code)
         return check_lineage(model, self._design, patch, stranger.code(self._watermark.space), shapes)
 
     def probe(self, recipient: Recipient, count: int, with_base: bool) -> Probe:

@@ -15,12 +15,22 @@ def read_plan(file: Path | str) -> Plan:
     return Plan.model_validate_json(read_text(Path(file).expanduser()))
 
 
-def study(workspace: Workspace, title: str, plan: Plan, *, device: str = "auto", progress: Progress = silent) -> str:
+def study(
+    workspace: Workspace,
+    title: str,
+    plan: Plan,
+    *,
+    ray: str | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> str:
     """Measure every cell of the plan that has no result yet, and give the title under which `get_study` finds them."""
     begun = begin_study(workspace, title, plan)
     from clmtracing.evaluation.studies.runner import run_plan
 
-    run_plan(plan, begun.cells, StudyLedger(workspace, begun.title), workspace.subfolder("cache"), device, progress)
+    run_plan(
+        plan, begun.cells, StudyLedger(workspace, begun.title), workspace.subfolder("cache"), ray, device, progress
+    )
     return begun.title
 
 

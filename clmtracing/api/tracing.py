@@ -12,7 +12,7 @@ from clmtracing.tracing.suspects.options import Connection
 from clmtracing.tracing.suspects.remote import as_url, candidates
 from clmtracing.tracing.trace import Interview, Plan
 from clmtracing.tracing.verdict import Exchange, Trace
-from clmtracing.workspace.recipients import load_roster
+from clmtracing.workspace.roster import load_roster
 from clmtracing.workspace.store import Workspace, now
 from clmtracing.workspace.traces import add_trace, exposures, list_traces, record_exposure
 from clmtracing.workspace.watermarks import get_watermark
@@ -91,7 +91,7 @@ def white_box(
     checkpoint = find_checkpoint(suspect)
     from clmtracing.api.models import Copies
 
-    return Copies(watermark, device, progress).lineage(checkpoint, trust_remote_code)
+    return Copies(workspace, watermark, device, progress).lineage(checkpoint, trust_remote_code)
 
 
 def _load(source: str, device: str, trust_remote_code: bool, max_tokens: int) -> Suspect:

@@ -13,7 +13,7 @@ from clmtracing.errors import CLMTracingError, ModelError
 from clmtracing.files import require_unused, staged
 
 
-def export_copy(base: Checkpoint, patch: Patch, out: Path, check: Callable[[Checkpoint], None]) -> None:
+def export_copy(base: Checkpoint, patch: Patch, out: Path, check: Callable[[Checkpoint], None] | None = None) -> None:
     """Write the copy beside `out`, and give it that name only once `check` has passed it."""
     require_unused(out)
     require_fit(patch, base)
@@ -28,7 +28,8 @@ def export_copy(base: Checkpoint, patch: Patch, out: Path, check: Callable[[Chec
             shutil.copyfile(file, draft / file.name)
         for name, entries in patch.entries.items():
             _overwrite(draft / base.tensors[name].file.name, base.tensors[name], entries)
-        check(Checkpoint(draft, str(out)))
+        if check:
+            check(Checkpoint(draft, str(out)))
 
 
 def require_fit(patch: Patch, checkpoint: Checkpoint) -> None:
@@ -47,4 +48,3 @@ def _overwrite(file: Path, stored: StoredTensor, entries: Entries) -> None:
     tensor = np.memmap(file, dtype=np.uint8, mode="r+", offset=stored.offset, shape=(int(np.prod(stored.shape)), width))
     at = entries.indices if isinstance(entries.indices, slice) else entries.indices.numpy()
     tensor[at] = entries.values.contiguous().view(torch.uint8).view(-1, width).numpy()
-    tensor.flush()

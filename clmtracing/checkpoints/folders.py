@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,12 +16,14 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from clmtracing.errors import ModelError, explain
-from clmtracing.files import read_text
+from clmtracing.files import fingerprint, read_text, staged, stamp_of
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # An allow-list, since any other file (ONNX, GGUF, pickles, .git) may hold the unmarked weights.
 _MODEL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py")
 _NOTICES = ("*.md", "LICENSE*", "NOTICE*")
+# A file that was written this recently could be written again, and keep its stamp.
+_COARSEST_CLOCK_NANOSECONDS = 2 * 10**9
 
 
 class Base(BaseModel):
@@ -30,6 +33,11 @@ class Base(BaseModel):
     revision: str | None
     sha256: str
     parameters: int
+
+    @property
+    def working_bytes(self) -> int:
+        """Roughly what a training needs on a CPU."""
+        return 2 * 10**9 + 8 * self.parameters
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Checkpoint:
     folder: Path
     source: str
     revision: str | None = None
+    cache: Path | None = None
+    """Where its hash is remembered for as long as its files stay untouched, since hashing is slower than copying."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -87,9 +97,17 @@ class Checkpoint:
     def sha256(self) -> str:
         """Covers the weights, configuration and tokenizer. A model card or a licence may change."""
         hashed = [path for path in self.files if not _matches(path, _NOTICES)]
+        stamps = {str(path): stamp_of(path) for path in hashed}
+        settled = all(time.time_ns() - stamp.changed > _COARSEST_CLOCK_NANOSECONDS for stamp in stamps.values())
+        memo = self.cache / f"hash-{fingerprint(stamps)}" if self.cache and settled else None
+        if memo and memo.exists() and (remembered := memo.read_text()):
+            return remembered
         with ThreadPoolExecutor() as pool:
-            listing = "".join(pool.map(_hash_line, hashed))
-        return hashlib.sha256(listing.encode()).hexdigest()
+            digest = hashlib.sha256("".join(pool.map(_hash_line, hashed)).encode()).hexdigest()
+        if memo:
+            with staged(memo, private=True) as draft:
+                draft.write_text(digest)
+        return digest
 
     @property
     def parameters(self) -> int:
@@ -99,13 +117,13 @@ class Checkpoint:
         return Base(source=self.source, revision=self.revision, sha256=self.sha256, parameters=self.parameters)
 
 
-def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
+def find_checkpoint(source: str, revision: str | None = None, cache: Path | None = None) -> Checkpoint:
     """A folder, or else a model on the Hugging Face Hub."""
     if not source.strip():
         raise ModelError("Name a model: a folder, or a name on the hub.")
     folder = Path(source).expanduser().resolve()
     if folder.is_dir():
-        return Checkpoint(folder, str(folder))
+        return Checkpoint(folder, str(folder), None, cache)
     if folder.exists() or source.startswith(("/", ".", "~")):
         raise ModelError(f"{source} is not a folder.")
     from huggingface_hub import snapshot_download
@@ -123,11 +141,11 @@ def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
         raise ModelError(
             f"{source} is neither a folder nor a model that the hub will serve ({explain(error)[:160]})."
         ) from error
-    return Checkpoint(Path(snapshot), source, Path(snapshot).name)
+    return Checkpoint(Path(snapshot), source, Path(snapshot).name, cache)
 
 
-def find_base(base: Base, moved_to: Path | None = None) -> Checkpoint:
-    checkpoint = find_checkpoint(str(moved_to.resolve())) if moved_to else find_checkpoint(base.source, base.revision)
+def find_base(base: Base, moved_to: Path | None = None, cache: Path | None = None) -> Checkpoint:
+    checkpoint = find_checkpoint(str(moved_to.resolve()) if moved_to else base.source, base.revision, cache)
     if checkpoint.sha256 != base.sha256:
         raise ModelError(f"The base at {checkpoint.source} has changed: its hash is not the one that was watermarked.")
     return checkpoint

@@ -16,6 +16,7 @@ from clmtracing.checkpoints.architecture import Architecture
 from clmtracing.checkpoints.devices import fastest_dtype, pick_device
 from clmtracing.checkpoints.folders import Checkpoint, require_plain_causal_lm
 from clmtracing.checkpoints.patches import STORED_DTYPES
+from clmtracing.checkpoints.spreading import gpus_for, spread
 from clmtracing.errors import ModelError, explain
 from clmtracing.watermark.wrappers import Prompter
 
@@ -97,7 +98,12 @@ def load_model(
     network.get_output_embeddings().register_forward_pre_hook(lambda head, inputs: inputs[0].contiguous())
     if place.type == "cpu" and network.dtype not in {torch.float32, fastest_dtype(place)}:
         _multiply_in_fp32(network)
-    return Model(network.to(place).eval().requires_grad_(False), prompter, checkpoint)
+    model = Model(network.eval().requires_grad_(False), prompter, checkpoint)
+    if device == "auto" and place.type == "cuda" and len(rooms := gpus_for(network.get_memory_footprint())) > 1:
+        spread(network, model.architecture.blocks, rooms)
+    else:
+        network.to(place)
+    return model
 
 
 def _multiply_in_fp32(network: Any) -> None:

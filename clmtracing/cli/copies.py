@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from clmtracing import api
 from clmtracing.checkpoints.folders import find_checkpoint
-from clmtracing.cli.shell import COMMON, Common, Device, Flag, app, progress_bars
+from clmtracing.cli.shell import COMMON, Common, Device, Flag, Ray, app, progress_bars
 from clmtracing.evaluation.results import Rate
 
 
@@ -21,6 +21,8 @@ def issue(
     column: str | None = None,
     code: str | None = None,
     skip_existing: Flag = False,
+    batch: Annotated[int, Parameter(help="How many recipients to train at once (`per-recipient`).")] = 1,
+    ray: Ray = None,
     device: Device = "auto",
     common: Common = COMMON,
 ) -> None:
@@ -40,8 +42,9 @@ def issue(
     names = [*recipients, *(api.read_recipients(file, column) if file else [])]
     with progress_bars() as progress:
         issued = api.issue(
-            common.open(), watermark, names, code=code, skip_existing=skip_existing, device=device, progress=progress
-        )
+            common.open(), watermark, names, code=code, skip_existing=skip_existing, batch=batch, ray=ray,
+            device=device, progress=progress,
+        )  # fmt: skip
     lines = [f"Issued {watermark!r} to {len(issued):,} recipients."]
     if uncommitted := api.show(common.open(), watermark).uncommitted_recipients:
         lines.append(f"The last commitment lacks {uncommitted:,} of them: renew it with `clmtracing report commit`.")
@@ -70,13 +73,16 @@ def export(
     *,
     out: Path,
     base: Annotated[Path | None, Parameter(help="Where the base is now, if it has moved.")] = None,
+    check: Annotated[bool, Parameter(help="Load the copy, and have it answer every trigger.")] = True,
     device: Device = "auto",
     common: Common = COMMON,
 ) -> None:
     """Write a recipient's copy as an ordinary Hugging Face folder."""
     with progress_bars() as progress:
-        folder = api.export(common.open(), watermark, recipient, out, base=base, device=device, progress=progress)
-    common.report({"recipient": recipient, "out": folder}, f"Wrote and checked {folder}")
+        folder = api.export(
+            common.open(), watermark, recipient, out, base=base, check=check, device=device, progress=progress
+        )
+    common.report({"recipient": recipient, "out": folder}, f"Wrote {'and checked ' * check}{folder}")
 
 
 @app.command

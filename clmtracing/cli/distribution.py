@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from clmtracing import api
+from clmtracing.api.distribution import HOST, PORT, REPO
 from clmtracing.cli.shell import COMMON, Common, Flag, app
 
 
@@ -12,9 +13,9 @@ def distribute(
     watermark: str,
     /,
     *,
-    repo: str = "owner/model",
-    host: str = "127.0.0.1",
-    port: int = 8700,
+    repo: str = REPO,
+    host: str = HOST,
+    port: int = PORT,
     certificate: Path | None = None,
     key: Path | None = None,
     base: Path | None = None,

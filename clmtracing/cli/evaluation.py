@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from clmtracing import api
-from clmtracing.cli.shell import COMMON, Common, Device, Flag, app, progress_bars
+from clmtracing.cli.shell import COMMON, Common, Device, Flag, Ray, app, progress_bars
 from clmtracing.evaluation.attacks.catalogue import KINDS, AttackKind, Tuning, ladder
 from clmtracing.evaluation.options import Sampling
 from clmtracing.evaluation.studies.presets import Choices
@@ -86,6 +86,7 @@ def study(
     choices: Annotated[Choices | None, Parameter(name="*", group="Preset", consume_multiple=True)] = None,
     plan: Path | None = None,
     print_plan: Flag = False,
+    ray: Ray = None,
     device: Device = "auto",
     common: Common = COMMON,
 ) -> None:
@@ -109,7 +110,7 @@ def study(
         return
     with progress_bars() as progress:
         title = name or (plan.stem if plan else choices.title)
-        tables(api.study(common.open(), title, chosen, device=device, progress=progress), common=common)
+        tables(api.study(common.open(), title, chosen, ray=ray, device=device, progress=progress), common=common)
 
 
 @app.command

@@ -27,6 +27,7 @@ app = App(
 )
 
 Device = Annotated[str, Parameter(help="auto, cpu, mps, cuda or cuda:N.")]
+Ray = Annotated[str | None, Parameter(help="Train on the Ray cluster at this address: `auto`, or HOST:PORT.")]
 Flag = Annotated[bool, Parameter(negative=())]
 
 
@@ -55,6 +56,8 @@ COMMON = Common()
 
 def printable(text: str) -> str:
     """Names and replies must not reach a terminal as control sequences."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 
 def worst_perturbation(
-    attentions: Sequence[nn.Module], loss: Callable[[], Tensor], rho: float
+    attentions: Sequence[nn.Module], loss: Callable[[], Tensor], rho: float, copies: int = 1
 ) -> dict[nn.Module, Tensor]:
-    """rho * g / |g|, with g the loss's gradient at each attention output, and one norm over all layers and tokens."""
+    """rho * g / |g|, with g the loss's gradient at each attention output, and one norm over all of a copy's."""
     outputs: dict[nn.Module, Tensor] = {}
 
     def keep(module: nn.Module, inputs: Any, output: tuple[Tensor, ...]) -> None:
@@ -22,8 +22,13 @@ def worst_perturbation(
             hooks.enter_context(attention.register_forward_hook(keep))
         value = loss()
     grads = torch.autograd.grad(value, list(outputs.values()), materialize_grads=True)
-    norm = torch.stack([torch.linalg.vector_norm(grad, dtype=torch.float32) for grad in grads]).norm()
-    return {module: grad * (rho / (norm + 1e-12)) for module, grad in zip(outputs, grads, strict=True)}
+    flat = [grad.reshape(copies, -1) for grad in grads]
+    lengths = [torch.linalg.vector_norm(rows, dim=1, dtype=torch.float32).to(value.device) for rows in flat]
+    scale = rho / (torch.stack(lengths).norm(dim=0)[:, None] + 1e-12)
+    return {
+        module: (rows * scale.to(rows)).view_as(output)
+        for (module, output), rows in zip(outputs.items(), flat, strict=True)
+    }
 
 
 @contextmanager

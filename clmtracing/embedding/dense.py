@@ -4,6 +4,7 @@ import copy
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import median_low
 
 import torch
 
@@ -22,7 +23,7 @@ def trainable_copy(model: Model) -> Model:
 
 
 def typical_weight(model: Model) -> float:
-    return torch.stack([rms(linear.module.weight) for linear in model.architecture.linears.values()]).median().item()
+    return median_low(rms(linear.module.weight).item() for linear in model.architecture.linears.values())
 
 
 def fitting(tuned: Model, draw: Callable[[], Sequence[Example]]) -> Callable[[int], Loss]:

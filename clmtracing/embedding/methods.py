@@ -1,6 +1,6 @@
 """What a method is: `prepare` once for a base, then `patch_for` once for each recipient."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol, cast
@@ -39,3 +39,14 @@ def get_method(name: MethodName) -> Method:
     return cast(
         Method, import_module(f"clmtracing.embedding.{name.replace('-', '_') if name in OWN_METHODS else module}")
     )
+
+
+def patches_for(
+    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
+) -> Iterator[Patch]:
+    """Only `per-recipient` takes more than one code."""
+    if len(codes) > 1:
+        from clmtracing.embedding.per_recipient import train_together
+
+        return train_together(prepared, design, codes, load(), run)
+    return iter([get_method(design.settings.method).patch_for(prepared, design, codes[0], load, run)])

@@ -62,32 +62,44 @@ class _Reached(Exception):
     """Carries a module's input out of the forward pass."""
 
 
-def pack(sequences: Sequence[Tokens]) -> Packed:
-    ordered = sorted(set(sequences))
-    shared = [0] + [_shared_length(*pair) for pair in pairwise(ordered)]
-    longest = max(map(len, ordered))
-    layouts = (_fill_bins(ordered, shared, limit) for limit in range(longest, longest + 257, 8))
-    starts, width = min(layouts, key=lambda layout: len(layout[0]) * layout[1] * (layout[1] + _ATTENTION_PARITY))
+def pack(*groups: Sequence[Tokens]) -> Packed:
+    """Each group gets bins of its own, and as many as any other, so that it can run through weights of its own."""
+    trees = [_tree(group) for group in groups]
+    longest = max(len(sequence) for group in groups for sequence in group)
 
-    tokens = np.zeros((len(starts), width), dtype=np.int64)
+    def layout(limit: int) -> tuple[Sequence[list[int]], int, int]:
+        starts, widths = zip(*(_fill_bins(*tree, limit) for tree in trees), strict=True)
+        return starts, max(map(len, starts)), max(widths)
+
+    layouts = map(layout, range(longest, longest + 257, 8))
+    all_starts, bins, width = min(layouts, key=lambda one: one[1] * one[2] * (one[2] + _ATTENTION_PARITY))
+
+    tokens = np.zeros((len(groups) * bins, width), dtype=np.int64)
     positions = np.zeros_like(tokens)
-    visible = np.tile(np.eye(width, dtype=bool), (len(starts), 1, 1))
+    visible = np.tile(np.eye(width, dtype=bool), (len(tokens), 1, 1))
     places = {}
-    for row, (first, last) in enumerate(zip(starts, [*starts[1:], len(ordered)], strict=True)):
-        path, used = np.zeros(0, dtype=np.int64), 0
-        for index in range(first, last):
-            sequence, kept = ordered[index], shared[index] if index > first else 0
-            path = np.concatenate([path[:kept], np.arange(used, used + len(sequence) - kept)])
-            used += len(sequence) - kept
-            tokens[row, path], positions[row, path] = sequence, np.arange(len(sequence))
-            visible[row][np.ix_(path, path)] = np.tri(len(path), dtype=bool)
-            places[sequence] = torch.from_numpy(path + row * width)
+    for number, ((ordered, shared), starts) in enumerate(zip(trees, all_starts, strict=True)):
+        for row, (first, last) in enumerate(pairwise([*starts, len(ordered)]), number * bins):
+            path, used = np.zeros(0, dtype=np.int64), 0
+            for index in range(first, last):
+                sequence, kept = ordered[index], shared[index] if index > first else 0
+                path = np.concatenate([path[:kept], np.arange(used, used + len(sequence) - kept)])
+                used += len(sequence) - kept
+                tokens[row, path], positions[row, path] = sequence, np.arange(len(sequence))
+                visible[row][np.ix_(path, path)] = np.tri(len(path), dtype=bool)
+                places[number, sequence] = torch.from_numpy(path + row * width)
     return Packed(
         torch.from_numpy(tokens),
         torch.from_numpy(positions),
         torch.from_numpy(visible),
-        [places[sequence] for sequence in sequences],
+        [places[number, sequence] for number, group in enumerate(groups) for sequence in group],
     )
+
+
+def _tree(sequences: Sequence[Tokens]) -> tuple[list[Tokens], list[int]]:
+    """The distinct sequences in order, and how many tokens each shares with the one before."""
+    ordered = sorted(set(sequences))
+    return ordered, [0] + [_shared_length(*pair) for pair in pairwise(ordered)]
 
 
 def _shared_length(first: Tokens, second: Tokens) -> int:

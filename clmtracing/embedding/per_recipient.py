@@ -1,7 +1,8 @@
 """The paper's Algorithm 1: each recipient's code is trained into the selected entries."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ from clmtracing.embedding.training import Loss, Run, train
 from clmtracing.progress import Update
 from clmtracing.watermark.codes import Code, CodeSpace
 from clmtracing.watermark.design import Design
-from clmtracing.watermark.wrappers import Wrapper
+from clmtracing.watermark.wrappers import Tokens, Wrapper
 
 _TRIGGERS_PER_STEP = 10
 _NEGATIVES_PER_STEP = 9
@@ -56,15 +57,24 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
 
 
 def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    model = load()
-    model.prompter.require_round_trip(code.text, "the code")
-    engine, batches = SparseEngine(model, stored_selection(prepared)), Batches(model, prepared, design, code)
+    return next(train_together(prepared, design, [code], load(), run))
+
+
+def train_together(
+    prepared: Prepared, design: Design, codes: Sequence[Code], model: Model, run: Run
+) -> Iterator[Patch]:
+    """In one batch, where each code gets the steps that it would get alone."""
+    for code in codes:
+        model.prompter.require_round_trip(code.text, "the code")
+    engine = SparseEngine(model, stored_selection(prepared), len(codes))
+    batches = Batches(model, prepared, design, codes)
     train(engine, design.settings, run, batches.loss_at, batches.good_enough)
-    patch = engine.patch()
-    if run.checked:
-        with patch.applied_to(model.architecture.parameters):
-            require_success(model, design, code)
-    return patch
+    for number, code in enumerate(codes):
+        patch = engine.patch(number)
+        if run.checked:
+            with patch.applied_to(model.architecture.parameters):
+                require_success(model, design, code)
+        yield patch
 
 
 def stored_selection(prepared: Prepared) -> Selection:
@@ -75,8 +85,8 @@ def stored_selection(prepared: Prepared) -> Selection:
 class Batches:
     """The paper's three kinds of sample, drawn afresh for each step."""
 
-    def __init__(self, model: Model, prepared: Prepared, design: Design, code: Code) -> None:
-        self._model, self._design, self._code = model, design, code
+    def __init__(self, model: Model, prepared: Prepared, design: Design, codes: Sequence[Code]) -> None:
+        self._model, self._design, self._codes = model, design, codes
         settings = design.settings
         prompts, replies = (
             [tuple(row[row >= 0].tolist()) for row in prepared.tensors[f"negative/{part}"]]
@@ -91,16 +101,16 @@ class Batches:
             dict(zip(inputs, hidden_states(model, inputs), strict=True)) if settings.regulariser == "drift" else None
         )
 
-    def marked(self, wrap: Wrapper, trigger: str) -> Example:
-        return reply_example(self._model, wrap(trigger), self._code.reply)
+    def _marked(self, prompts: Sequence[Tokens]) -> list[list[Example]]:
+        return [[reply_example(self._model, prompt, code.reply) for prompt in prompts] for code in self._codes]
 
-    def draw(self, step: int) -> tuple[list[Example], list[Example], list[Example]]:
-        """Triggers, negatives and regularisation samples."""
+    def draw(self, step: int) -> tuple[list[list[Example]], list[Example], list[Example]]:
+        """Triggers with each code, negatives and regularisation samples."""
         rng, triggers = self._design.key.rng("step", step), self._design.triggers
         wrappers = _wrappers(self._model, self._design, rng)
         chosen = rng.sample(triggers, min(len(triggers), _TRIGGERS_PER_STEP))
         return (
-            [self.marked(wrappers[index % len(wrappers)], trigger) for index, trigger in enumerate(chosen)],
+            self._marked([wrappers[index % len(wrappers)](trigger) for index, trigger in enumerate(chosen)]),
             [rng.choice(self._decoys), *rng.sample(self._negatives, min(len(self._negatives), _NEGATIVES_PER_STEP))],
             [
                 self._samples[(step * _SAMPLES_PER_STEP + index) % len(self._samples)]
@@ -113,8 +123,8 @@ class Batches:
         model, design = self._model, self._design
         wrappers = [*model.prompter.checked_wrappers(design.settings).values()]
         wrappers += _wrappers(model, design, design.key.rng("validation"))
-        marked = dict.fromkeys(self.marked(wrap, trigger) for wrap in wrappers for trigger in design.triggers)
-        return _loss(model, list(marked), [], [], None)()[1]["wsr"] == 1
+        prompts = dict.fromkeys(wrap(trigger) for wrap in wrappers for trigger in design.triggers)
+        return _loss(model, self._marked(list(prompts)), [], [], None)()[1]["wsr"] == 1
 
     def loss_at(self, step: int) -> Loss:
         marked, negatives, samples = self.draw(step)
@@ -124,26 +134,29 @@ class Batches:
 
 def _loss(
     model: Model,
-    marked: Sequence[Example],
+    marked: Sequence[Sequence[Example]],
     negatives: Sequence[Example],
     samples: Sequence[Example],
     base_states: Tensor | None,
 ) -> Loss:
-    """Cross-entropy on every reply or, given the base's states, KL in its place on the samples."""
-    packed = pack([example.inputs for example in (*marked, *negatives, *samples)])
-    labelled = [*marked, *negatives, *(samples if base_states is None else [])]
+    """Summed over the copies: cross-entropy on every reply or, given the base's states, KL in its place on samples."""
+    packed = pack(*([example.inputs for example in (*own, *negatives, *samples)] for own in marked))
+    rows = len(packed.places) // len(marked)
 
     def loss() -> tuple[Tensor, dict[str, float]]:
-        hidden = packed.hidden(model)
-        logits, labels = reply_logits(model, hidden, packed.places[: len(labelled)], labelled)
-        value = mean_loss(logits, labels)
-        lengths = [len(example.reply) for example in marked]
-        right = (logits[: sum(lengths)].argmax(1) == labels[: sum(lengths)]).split(lengths)
-        figures = {"wsr": sum(bool(tokens[:-1].all()) for tokens in right) / len(marked)}
-        if base_states is None:
-            return value, figures
-        drift = divergence(model, hidden[torch.cat(packed.places[len(labelled) :])], base_states)
-        return value + drift, figures | {"drift": drift.item()}
+        hidden, values, drifts, successes = packed.hidden(model), [], [], []
+        for number, own in enumerate(marked):
+            places = packed.places[number * rows : (number + 1) * rows]
+            labelled = [*own, *negatives, *(samples if base_states is None else [])]
+            logits, labels = reply_logits(model, hidden, places[: len(labelled)], labelled)
+            values.append(mean_loss(logits, labels))
+            lengths = [len(example.reply) for example in own]
+            right = (logits[: sum(lengths)].argmax(1) == labels[: sum(lengths)]).split(lengths)
+            successes += [bool(tokens[:-1].all()) for tokens in right]
+            if base_states is not None:
+                drifts.append(divergence(model, hidden[torch.cat(places[len(labelled) :])], base_states))
+        figures = {"wsr": fmean(successes)} | ({"drift": torch.stack(drifts).mean().item()} if drifts else {})
+        return torch.stack(values + drifts).sum(), figures
 
     return loss
 

@@ -2,6 +2,9 @@
 
 The current values are written into the frozen weights, so the forward pass is the model's own. The backward pass skips
 each weight's full gradient, and keeps only the input columns that a selected entry multiplies.
+
+Several copies can train in one batch, each on an equal share of its rows. The weights then stay the base's, and each
+copy's changes are added to its own rows' outputs.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,11 +34,30 @@ class _Layer:
         self.indices = torch.tensor(indices, dtype=torch.long, device=self.flat_weight.device)
         self.outputs, self.inputs = linear.coordinates(self.indices)
         self.crowded = len(indices) > _CROWDED * len(self.flat_weight)
+        self.changes: Tensor | None = None  # (copies, 1, entries), where there are several copies
+
+    def multiply(self, inputs: Tensor) -> Tensor:
+        output = torch.nn.functional.linear(inputs, self.linear.matrix, self.linear.module.bias)
+        return self._corrected(output, self.outputs, inputs, self.inputs)
+
+    def multiply_back(self, grad: Tensor) -> Tensor:
+        return self._corrected(grad @ self.linear.matrix, self.inputs, grad, self.outputs)
+
+    def _corrected(self, product: Tensor, written: Tensor, factor: Tensor, read: Tensor) -> Tensor:
+        if self.changes is not None:
+            extra = _columns(_by_copy(factor, len(self.changes)), read).mul_(self.changes)
+            product.view(*extra.shape[:2], -1).scatter_add_(2, written.expand_as(extra), extra)
+        return product
 
 
-def _columns(matrix: Tensor, columns: Tensor) -> Tensor:
+def _by_copy(tensor: Tensor, copies: int) -> Tensor:
+    """(copies, tokens, features)"""
+    return tensor.reshape(copies, -1, tensor.shape[-1])
+
+
+def _columns(tensor: Tensor, columns: Tensor) -> Tensor:
     # On a CPU, gather is several times faster than index_select along the last dimension.
-    return matrix.gather(1, columns.expand(len(matrix), -1))
+    return tensor.gather(2, columns.expand(*tensor.shape[:2], -1))
 
 
 class _SparseLinear(torch.autograd.Function):
@@ -43,38 +65,38 @@ class _SparseLinear(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, delta: Tensor, layer: _Layer, engine: "SparseEngine") -> Tensor:
         ctx.layer, ctx.engine = layer, engine
         if engine.collecting:
-            flat = inputs.flatten(0, -2)
+            flat = _by_copy(inputs, engine.copies)
             ctx.save_for_backward(flat if layer.crowded else _columns(flat, layer.inputs))
-        return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
+        return layer.multiply(inputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, None, None, None]:
-        (grad,), layer = grads, ctx.layer
+        (grad,), layer, engine = grads, ctx.layer, ctx.engine
         for inputs in ctx.saved_tensors:
-            flat = grad.flatten(0, -2)
-            ctx.engine.value_grad[layer.span] += (
-                (flat.T @ inputs)[layer.outputs, layer.inputs]
+            flat = _by_copy(grad, engine.copies)
+            engine.value_grad[:, layer.span] += (
+                (flat.mT @ inputs)[:, layer.outputs, layer.inputs]
                 if layer.crowded
-                else _columns(flat, layer.outputs).mul_(inputs).sum(0)
-            )
-        return grad @ layer.linear.matrix if ctx.needs_input_grad[0] else None, None, None, None
+                else _columns(flat, layer.outputs).mul_(inputs).sum(1)
+            ).to(engine.value_grad.device)
+        return layer.multiply_back(grad) if ctx.needs_input_grad[0] else None, None, None, None
 
 
 class SparseEngine:
     """Trains `delta`: each entry's change, in units of its tensor's RMS, so that one learning rate fits any model."""
 
-    def __init__(self, model: Model, selection: Selection) -> None:
-        self.model, self.collecting = model, True
+    def __init__(self, model: Model, selection: Selection, copies: int = 1) -> None:
+        self.model, self.copies, self.collecting = model, copies, True
         self._layers: list[_Layer] = []
         count = 0
         for name, indices in selection.items():
             if len(indices):
                 self._layers.append(_Layer(model.architecture.linears[name], indices, count))
                 count += len(indices)
-        self._original = torch.cat([layer.flat_weight[layer.indices].float() for layer in self._layers])
-        self._unit = torch.cat([rms(layer.flat_weight).expand(len(layer.indices)) for layer in self._layers])
-        self.delta = torch.zeros_like(self._original, requires_grad=True)
-        self.value_grad = torch.zeros_like(self._original)
+        self._original = torch.cat([one.flat_weight[one.indices].float().to(model.device) for one in self._layers])
+        self._unit = torch.cat([rms(one.flat_weight).to(model.device).expand(len(one.indices)) for one in self._layers])
+        self.delta = self._original.new_zeros(copies, count, requires_grad=True)
+        self.value_grad = self._original.new_zeros(copies, count)
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -101,15 +123,19 @@ class SparseEngine:
         """Put the current change, scaled by `strength`, into the weights."""
         values = self._values(strength).to(self.model.network.dtype)
         for layer in self._layers:
-            layer.flat_weight[layer.indices] = values[layer.span]
+            own = values[:, layer.span].to(layer.indices.device)
+            if self.copies == 1:
+                layer.flat_weight[layer.indices] = own[0]
+            else:
+                layer.changes = (own - layer.flat_weight[layer.indices])[:, None]
 
     def backward(self, loss: Tensor) -> None:
         self.value_grad.zero_()
         loss.backward()
         self.delta.grad = self.value_grad * self._unit
 
-    def patch(self) -> Patch:
-        values = self._values(1.0).cpu()
+    def patch(self, copy: int = 0) -> Patch:
+        values = self._values(1.0)[copy].cpu()
         return Patch(
             {
                 (name := layer.linear.name): Entries(
@@ -124,7 +150,7 @@ class SparseEngine:
 
     def _forward(self, layer: _Layer, inputs: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
-            return torch.nn.functional.linear(inputs, layer.linear.matrix, layer.linear.module.bias)
+            return layer.multiply(inputs)
         # `delta` is passed only so that autograd visits this layer.
         output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)  # type: ignore[no-untyped-call]
         return output

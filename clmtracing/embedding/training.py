@@ -47,7 +47,8 @@ def compute_gradients(engine: SparseEngine, loss: Loss, rho: float) -> dict[str,
     perturbation = {}
     if rho:
         with engine.not_collecting():
-            perturbation = worst_perturbation(engine.model.architecture.attentions, lambda: loss()[0], rho)
+            attentions = engine.model.architecture.attentions
+            perturbation = worst_perturbation(attentions, lambda: loss()[0], rho, engine.copies)
     with perturbed(perturbation):
         value, figures = loss()
     engine.backward(require_finite(value))
@@ -72,7 +73,8 @@ def train(
                 continue
             while step < steps.stop:
                 figures = compute_gradients(engine, loss_at(step), settings.rho)
-                torch.nn.utils.clip_grad_norm_(engine.delta, 1.0)
+                assert engine.delta.grad is not None
+                engine.delta.grad.renorm_(p=2, dim=0, maxnorm=1.0)  # Each copy's gradient is clipped by itself.
                 for optimiser in optimisers:
                     peak = optimiser.defaults["lr"] * pace
                     optimiser.param_groups[0]["lr"] = peak * schedule(step - steps.start, len(steps))

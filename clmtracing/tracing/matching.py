@@ -15,7 +15,6 @@ import numpy as np
 from clmtracing.watermark.codes import CodeSpace, letters_of
 
 MAX_REPLY_LETTERS = 4096
-_CELLS_AT_ONCE = 4_000_000
 
 
 class Tally:
@@ -27,7 +26,7 @@ class Tally:
     """
 
     def __init__(self, space: CodeSpace, codes: np.ndarray, registered: int, max_queries: int) -> None:
-        self._space, self._codes = space, codes  # (recipients, L)
+        self._space, self._codes = space, codes  # (recipients, L), fastest in column order
         self._union = 2 * max(1, registered) * max_queries
         self._pooled = np.zeros((1, space.length, space.size), dtype=bool)
         self.bounds = np.ones(len(codes))
@@ -44,17 +43,27 @@ class Tally:
         self._pooled = pooled
 
     def _score(self, views: np.ndarray) -> None:
+        length = self._space.length
         chances = _match_chances(views.sum(2) / self._space.size) * (self._union * len(views))  # (views, L + 1)
-        step = max(1, _CELLS_AT_ONCE // len(views))
-        for start in range(0, len(self._codes), step):
-            codes, some = self._codes[start : start + step], slice(start, start + step)
-            matched = np.zeros((len(views), len(codes)), dtype=np.uint8)
-            for position in range(self._space.length):
-                matched += views[:, position].take(codes[:, position], axis=1)
-            bounds = np.take_along_axis(chances, matched, axis=1)
-            best = bounds.argmin(0), np.arange(len(codes))
-            better = bounds[best] < self.bounds[some]
-            self.bounds[some][better], self.matched[some][better] = bounds[best][better], matched[best][better]
+        telling = (chances < 1) & (np.arange(length + 1) <= views.any(2).sum(1, keepdims=True))
+        usable = np.flatnonzero(telling.any(1))
+        # Neighbouring views offer much the same, so one pass over their union rules out nearly every recipient.
+        for some in (usable[start : start + length] for start in range(0, len(usable), length)):
+            near = np.flatnonzero(_count_matches(views[some].max(0), self._codes) >= telling[some].argmax(1).min())
+            codes = np.asfortranarray(self._codes[near])
+            for view in some if len(near) else ():
+                matched = _count_matches(views[view], codes)
+                better = chances[view, matched] < self.bounds[near]
+                self.bounds[near[better]], self.matched[near[better]] = chances[view, matched[better]], matched[better]
+
+
+def _count_matches(view: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(codes), dtype=np.uint8)
+    for position in np.flatnonzero(view.any(1)):
+        # numpy's own look-up widens every index first, which makes it several times slower.
+        offered = codes[:, position].tobytes().translate(view[position].tobytes().ljust(256, b"\0"))
+        counts += np.frombuffer(offered, dtype=np.uint8)
+    return counts
 
 
 def read_views(space: CodeSpace, reply: str) -> np.ndarray:
@@ -84,7 +93,7 @@ def _word_views(space: CodeSpace, text: str) -> np.ndarray:
     for start, view in enumerate(views):
         for _, position, symbol in found[start : start + space.length]:
             view[position, symbol] = True
-    return np.unique(views, axis=0) if len(views) > 1 else views
+    return views[list({view.tobytes(): index for index, view in enumerate(views)}.values())]
 
 
 def _match_chances(shares: np.ndarray) -> np.ndarray:

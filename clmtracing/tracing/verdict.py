@@ -1,8 +1,8 @@
 """From a transcript to a verdict. Nothing here talks to a suspect, so a verdict can be rechecked from its record."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -16,11 +16,19 @@ ACCUSE_BELOW = 1e-6
 SIGNS_BELOW = 1e-3
 
 
+class Names(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> str: ...
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
 @dataclass(frozen=True)
 class Roster:
     """Who has a code."""
 
-    names: Sequence[str]
+    names: Names
     codes: np.ndarray  # (names, L) symbols
     typed: Mapping[str, str] = field(default_factory=dict)  # codes that a user chose, which have no bound
 

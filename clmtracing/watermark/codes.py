@@ -41,10 +41,9 @@ class CodeSpace(BaseModel):
 
     def symbols_for(self, key: Key, name: str) -> bytes:
         # 512 bits against at most 256 in a code, so the remainders are as good as uniform.
-        number = int.from_bytes(key.digest("code", normalise_name(name)))
-        symbols = bytearray()
+        number, size, symbols = int.from_bytes(key.digest("code", normalise_name(name))), self.size, bytearray()
         for _ in self.alphabets:
-            number, symbol = divmod(number, self.size)
+            number, symbol = divmod(number, size)
             symbols.append(symbol)
         return bytes(symbols)
 

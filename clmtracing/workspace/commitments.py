@@ -34,7 +34,6 @@ def list_commitments(workspace: Workspace, watermark: Watermark) -> list[StoredC
 def uncommitted_recipients(workspace: Workspace, watermark: Watermark) -> int | None:
     """How many were issued since the last commitment, or None if there has been none."""
     with workspace.reading() as database:
-        query = f"""SELECT (SELECT count(symbols) FROM recipients WHERE watermark = :id)
-            - (SELECT max(length(leaves)) / {_LEAF_BYTES} FROM commitments WHERE watermark = :id)"""
-        count: int | None = database.execute(query, {"id": watermark.id}).fetchone()[0]
-    return count
+        query = f"""SELECT (SELECT count(symbols) FROM recipients WHERE watermark = ?1) - length(leaves) / {_LEAF_BYTES}
+            FROM commitments WHERE watermark = ?1 ORDER BY rowid DESC LIMIT 1"""
+        return next((int(count) for (count,) in database.execute(query, (watermark.id,))), None)

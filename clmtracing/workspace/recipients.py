@@ -1,17 +1,16 @@
 """Recipients in the registry. A row is never deleted, and its code never changes."""
 
+import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from clmtracing.errors import CLMTracingError
-from clmtracing.tracing.verdict import Roster
 from clmtracing.watermark.codes import Code, CodeSpace, clean_name, letters_of, normalise_name
 from clmtracing.workspace.store import Workspace, now, write_private
 from clmtracing.workspace.watermarks import Watermark
 
 _COLUMNS = "name, symbols, typed_code, issued, revoked"
+_CACHE_KILOBYTES = 400_000
 
 
 class Recipient(NamedTuple):
@@ -34,28 +33,33 @@ def plan_recipients(
 ) -> list[Recipient]:
     """The rows to add, or an error for the first name or code that is taken. Nothing is written."""
     space, key, issued = watermark.space, watermark.design.key, now()
-    with workspace.reading() as database:
-        query = "SELECT normalised, symbols, typed_code FROM recipients WHERE watermark = ?"
-        rows = database.execute(query, (watermark.id,)).fetchall()
-    registered = {normalised for normalised, _, _ in rows}
-    taken = {symbols or _code_identity(space, typed) for _, symbols, typed in rows}
     planned: dict[str, Recipient] = {}
-    for name in map(clean_name, names):
-        normalised = normalise_name(name)
-        if normalised in registered or normalised in planned:
-            if skip_existing:
-                continue
-            raise CLMTracingError(
-                f"{name!r} is already a recipient of {watermark.name!r}."
-                if normalised in registered
-                else f"{name!r} is in the list twice (case and spacing do not tell names apart)."
-            )
-        code = _code_identity(space, typed_code) if typed_code else space.symbols_for(key, name)
-        # Deriving another code instead would make it depend on who came first, which a restore forgets.
-        if code in taken:
-            raise CLMTracingError(f"The code of {name!r} is already another recipient's: vary the name or the code.")
-        taken.add(code)
-        planned[normalised] = Recipient(name, None if typed_code else code, typed_code, issued)
+    with workspace.reading() as database:
+        database.execute("BEGIN")  # Or each look-up would take the file's lock anew.
+
+        def holds(column: str, value: str | bytes) -> bool:
+            query = f"SELECT 1 FROM recipients WHERE watermark = ? AND {column} = ?"
+            return database.execute(query, (watermark.id, value)).fetchone() is not None
+
+        taken = {_code_identity(space, typed) for typed in typed_codes(database, watermark).values()}
+        for name in map(clean_name, names):
+            normalised = normalise_name(name)
+            if normalised in planned or holds("normalised", normalised):
+                if skip_existing:
+                    continue
+                raise CLMTracingError(
+                    f"{name!r} is in the list twice (case and spacing do not tell names apart)."
+                    if normalised in planned
+                    else f"{name!r} is already a recipient of {watermark.name!r}."
+                )
+            code = _code_identity(space, typed_code) if typed_code else space.symbols_for(key, name)
+            # Deriving another code instead would make it depend on who came first, which a restore forgets.
+            if code in taken or holds("symbols", code):
+                raise CLMTracingError(
+                    f"The code of {name!r} is already another recipient's: vary the name or the code."
+                )
+            taken.add(code)
+            planned[normalised] = Recipient(name, None if typed_code else code, typed_code, issued)
     return list(planned.values())
 
 
@@ -64,6 +68,8 @@ def add_recipients(
 ) -> None:
     """Add all or none. `patch` is that of a single recipient."""
     with workspace.writing() as database:
+        # Codes fall all over their index. With the usual cache, a long list would rewrite each page many times.
+        database.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
         added = database.executemany(
             f"INSERT INTO recipients (watermark, normalised, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?) "
             "ON CONFLICT DO NOTHING",
@@ -110,17 +116,11 @@ def set_revoked(workspace: Workspace, watermark: Watermark, name: str, revoked: 
     return get_recipient(workspace, watermark, name)
 
 
-def load_roster(workspace: Workspace, watermark: Watermark) -> Roster:
-    """Everyone who was ever issued a code, the revoked included."""
-    with workspace.reading() as database:
-        query = "SELECT name, symbols, typed_code FROM recipients WHERE watermark = ?"
-        rows = database.execute(query, (watermark.id,)).fetchall()
-    codes = np.frombuffer(b"".join(symbols for _, symbols, _ in rows if symbols), dtype=np.uint8)
-    return Roster(
-        names=[name for name, symbols, _ in rows if symbols],
-        codes=codes.reshape(-1, watermark.space.length),
-        typed={name: typed for name, _, typed in rows if typed},
-    )
+def typed_codes(database: sqlite3.Connection, watermark: Watermark) -> dict[str, str]:
+    # Left to choose, SQLite would read every row of the watermark.
+    query = """SELECT name, typed_code FROM recipients WHERE watermark = ?1
+        AND normalised IN (SELECT normalised FROM recipients WHERE watermark = ?1 AND symbols IS NULL)"""
+    return dict(database.execute(query, (watermark.id,)))
 
 
 def _code_identity(space: CodeSpace, typed_code: str) -> bytes:

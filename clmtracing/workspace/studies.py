@@ -14,11 +14,15 @@ class StudyLedger:
     workspace: Workspace
     title: str
 
-    def find(self, key: str) -> Result | None:
-        """In any study, so that studies share what they have in common."""
+    def known(self) -> set[str]:
+        """The keys of every study, so that studies share what they have in common."""
         with self.workspace.reading() as database:
-            found = database.execute("SELECT record FROM results WHERE key = ?", (key,)).fetchone()
-        return Result.model_validate_json(found[0]) if found else None
+            return {key for (key,) in database.execute("SELECT key FROM results")}
+
+    def find(self, key: str) -> Result:
+        with self.workspace.reading() as database:
+            (record,) = database.execute("SELECT record FROM results WHERE key = ?", (key,)).fetchone()
+        return Result.model_validate_json(record)
 
     def add(self, key: str, result: Result) -> None:
         with self.workspace.writing() as database:

@@ -44,7 +44,7 @@ def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[],
         return whole_patch(tuned)
     if settings.method == "embedding-only":
         tuned.network.requires_grad_(False).get_input_embeddings().requires_grad_(True)
-    batches = per_recipient.Batches(tuned, prepared, design, code)
+    batches = per_recipient.Batches(tuned, prepared, design, [code])
     for steps, pace in rounds(settings.steps):
         fine_tune(model, tuned, batches.loss_at, steps, rate * pace, "Training", run.progress)
         with torch.no_grad():

@@ -87,7 +87,9 @@ class Contender:
 
     def _scores(self) -> tuple[Scores, float]:
         design = self.design
-        used = design.settings.model_dump(include={"method", "selection", "t", "score_steps", "sample_tokens"})
+        used = design.settings.model_dump(
+            include={"method", "selection", "t", "score_steps", "scoring", "sample_tokens"}
+        )
         if (key := fingerprint(design.key.secret, design.triggers, design.negatives, design.samples, used)) not in (
             self._scored
         ):
