@@ -41,7 +41,8 @@ def fan_out(
 
 
 def _run(job: Callable[[Task], Iterator[Item]], task: Task) -> Iterator[Item]:
-    yield from job(task)
+    for item in job(task):  # noqa: UP028 (Ray sends values in, which `yield from` would pass on.)
+        yield item
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import pytest
 from clmtracing import api
 from tests import tiny
 from tests.browser import free_port, wait_until
+from tests.servers import running
 
 RAY = Path(sys.executable).with_name("ray")
 
@@ -21,12 +22,14 @@ RAY = Path(sys.executable).with_name("ray")
 @contextmanager
 def cluster(mode):
     """Gives its address, the environment to join it with, and its process."""
-    with tempfile.TemporaryDirectory() as home:  # Short, as Ray keeps sockets in it.
-        # Without this file a head asks the clouds' metadata services where it runs, even with usage statistics off.
+    # The folder's name is short, as Ray keeps sockets in it.
+    with tempfile.TemporaryDirectory() as home, running(lambda request: (200, {})) as statistics:
+        # With usage statistics off a head still reports that, and without this file asks the clouds where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         environment = os.environ | {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_REPORT_URL": statistics.url,
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray to loopback.
         }

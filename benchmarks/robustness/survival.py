@@ -82,7 +82,7 @@ def collusion(subject):
         for _ in range(TRIALS):
             first, *others = colluders = [subject.copy(name) for name in rng.sample(NAMES, count)]
             judge = Judge(subject.owner.space, subject.owner.roster, 2 * len(design.triggers))
-            with first.patch.applied_to(weights):
+            with subject.bench.holding(first.patch):
                 collude(model, base, [one.patch for one in others], average=average)
                 for index, trigger in enumerate(design.triggers[: -design.settings.reserve]):
                     (reply,) = generate_text(model, [model.prompter.chat(trigger)], reply_tokens(model, first.code))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from clmtracing.cli import copies, distribution, evaluation, evidence, tracing, watermarks, workspace
+from clmtracing.cli import cater, copies, distribution, evaluation, evidence, tracing, watermarks, workspace
 from clmtracing.cli.shell import app, printable
 from clmtracing.errors import EXPECTED, explain
 from clmtracing.process import set_up_process
 
-__all__ = ["copies", "distribution", "evaluation", "evidence", "main", "tracing", "watermarks", "workspace"]
+__all__ = ["cater", "copies", "distribution", "evaluation", "evidence", "main", "tracing", "watermarks", "workspace"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

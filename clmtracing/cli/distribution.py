@@ -1,11 +1,10 @@
 """Commands for letting recipients download their own copies."""
 
-import sys
 from pathlib import Path
 
 from clmtracing import api
-from clmtracing.api.distribution import HOST, PORT, REPO
-from clmtracing.cli.shell import COMMON, Common, Flag, app
+from clmtracing.api.distribution import REPO
+from clmtracing.cli.shell import COMMON, Common, Flag, ListenerOptions, app
 
 
 @app.command
@@ -14,10 +13,7 @@ def distribute(
     /,
     *,
     repo: str = REPO,
-    host: str = HOST,
-    port: int = PORT,
-    certificate: Path | None = None,
-    key: Path | None = None,
+    listener: ListenerOptions = None,
     base: Path | None = None,
     common: Common = COMMON,
 ) -> None:
@@ -27,10 +23,6 @@ def distribute(
     ----------
     repo
         The name that recipients load the model by.
-    certificate
-        A TLS certificate chain, as PEM. Any host but loopback needs one.
-    key
-        The certificate's private key, as PEM.
     base
         Where the base is now, if it has moved.
     """
@@ -39,12 +31,8 @@ def distribute(
         common.report(
             {"url": url, "repo": repo}, f"Serving {repo} at {url}", "Recipients set HF_ENDPOINT and HF_TOKEN."
         )
-        sys.stdout.flush()
 
-    api.distribute(
-        common.open(), watermark, repo=repo, host=host, port=port, certificate=certificate, key=key, base=base,
-        started=started,
-    )  # fmt: skip
+    api.distribute(common.open(), watermark, repo=repo, listener=listener, base=base, started=started)
 
 
 @app.command

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from rich import progress as bars
 from rich.console import Console
 
+from clmtracing.listening import Listener
 from clmtracing.progress import Progress, Update
 from clmtracing.workspace.store import Workspace
 
@@ -28,6 +29,7 @@ app = App(
 
 Device = Annotated[str, Parameter(help="auto, cpu, mps, cuda or cuda:N.")]
 Ray = Annotated[str | None, Parameter(help="Train on the Ray cluster at this address: `auto`, or HOST:PORT.")]
+ListenerOptions = Annotated[Listener | None, Parameter(name="*", group="Listening")]
 Flag = Annotated[bool, Parameter(negative=())]
 
 
@@ -46,9 +48,9 @@ class Common:
         """Print the result as JSON; or else the lines; or, with no lines, its fields."""
         data = to_jsonable_python(result)
         if self.json:
-            print(json.dumps(data, indent=2))
+            print(json.dumps(data, indent=2), flush=True)
         else:
-            print("\n".join(map(printable, lines or _outline(data))))
+            print("\n".join(map(printable, lines or _outline(data))), flush=True)
 
 
 COMMON = Common()

@@ -97,6 +97,20 @@ SCRIPTS = (
         PRIMARY KEY (key, study, model, method)
     );
     """,
+    """
+    CREATE TABLE cater_rules (
+        normalised TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        created TEXT NOT NULL,
+        rules TEXT NOT NULL
+    );
+    CREATE TABLE cater_customers (
+        rules TEXT NOT NULL REFERENCES cater_rules,
+        normalised TEXT NOT NULL,
+        name TEXT NOT NULL,
+        PRIMARY KEY (rules, normalised)
+    ) WITHOUT ROWID;
+    """,
 )
 
 

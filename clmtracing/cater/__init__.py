@@ -1,0 +1,1 @@
+"""CATER: a watermark in an API's answers, which passes to a model that is trained on them."""

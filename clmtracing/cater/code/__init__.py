@@ -1,0 +1,1 @@
+"""CATER for Python: forms that mean the same, in their syntactic context."""

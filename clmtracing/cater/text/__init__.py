@@ -1,0 +1,1 @@
+"""CATER for English prose, as published."""
