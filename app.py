@@ -11,8 +11,9 @@ PAGES = {
     "": {"home": "home"},
     "Make": {"create": "add_circle", "select": "grid_on", "embed": "model_training", "issue": "group_add"},
     "Check": {"probe": "science", "inspect": "query_stats", "evaluate": "leaderboard"},
-    "Use": {"trace": "radar", "jobs": "list_alt"},
+    "Use": {"trace": "radar", "cater": "stylus_note", "jobs": "list_alt"},
 }
+TITLES = {"cater": "CATER"}
 
 
 def main() -> None:
@@ -22,7 +23,8 @@ def main() -> None:
     st.html(HERE / "assets/style.css")
     menu = {
         section: [
-            st.Page(f"pages/{name}.py", title=name.title(), icon=f":material/{icon}:") for name, icon in pages.items()
+            st.Page(f"pages/{name}.py", title=TITLES.get(name, name.title()), icon=f":material/{icon}:")
+            for name, icon in pages.items()
         ]
         for section, pages in PAGES.items()
     }

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.browser import PAGES, chromium, running_app
+from tests.browser import TITLES, chromium, running_app
 
 _DRAWN = """title => document.querySelector('h1')?.innerText.trim() === title
     && document.querySelector('[data-testid=stApp]').dataset.testScriptState === 'notRunning'
     && !document.querySelector('[data-stale=true], [data-testid=stSkeleton]')
     && [...document.querySelectorAll('[data-testid=stPlotlyChart]')].every(plot => plot.querySelector('.main-svg'))"""
-TITLES = [name.title() or "Home" for name in PAGES]
 
 
 def open_page(page, title):
@@ -51,12 +50,12 @@ def main(workspace, screenshots=None):
             expect(page.get_by_text("trains in")).to_be_visible()
             page.wait_for_selector(".main-svg", state="attached")
             for visit in ("first visit", "second visit"):
-                print(visit, {title: round(open_page(page, title), 2) for title in [*TITLES[1:], "Home"]})
+                print(visit, {title: round(open_page(page, title), 2) for title in [*TITLES.values()][::-1]})
             redraw(page)
             for scheme in ("light", "dark") if screenshots else ():
                 page = browser.new_page(viewport={"width": 1400, "height": 1250}, color_scheme=scheme)
                 page.goto(app.link())
-                for title in TITLES:
+                for title in TITLES.values():
                     open_page(page, title)
                     page.wait_for_timeout(500)
                     page.screenshot(path=Path(screenshots, f"{title.lower()}-{scheme}.png"))

@@ -3,8 +3,8 @@
     apt install linux-doc python3-doc wordnet-base
     python -m benchmarks.cater DATA_FOLDER text|code [references] [innocents] [latency] [ablations] [imitation]
 
-The folder holds HumanEval.jsonl.gz, mbpp.jsonl and cosqa_functions.json. Code is fitted on MBPP's solutions, and text on
-sentences of the Linux kernel's documentation. CoSQA and Python's documentation are the other sources.
+The folder holds HumanEval.jsonl.gz, mbpp.jsonl and cosqa_functions.json. Code is fitted on MBPP's solutions, and text
+on sentences of the Linux kernel's documentation. CoSQA and Python's documentation are the other sources.
 """
 
 import json
@@ -42,7 +42,7 @@ def sentences(package):
     files = sorted(Path("/usr/share/doc").glob(f"{package}*/html/_sources/**/*.rst.txt"))
     paragraphs = (" ".join(part.split()) for file in files for part in file.read_text().split("\n\n"))
     parts = (part for paragraph in paragraphs for part in re.split(r"(?<=\.) (?=[A-Z])", paragraph))
-    found = sorted({part for part in parts if re.fullmatch(r"[A-Z][a-z]*( [A-Za-z'-]+,?){6,24}\.", part)})
+    found = sorted({part for part in parts if re.fullmatch(r"[A-Z][a-z]*( [\w'()/-]+,?){6,26}\.", part)})
     return [Sample("", text) for text in random.Random(0).sample(found, min(len(found), SENTENCES))]
 
 
@@ -88,9 +88,7 @@ def innocents(subject):
         exact, binomial = (
             sum(p < 0.05 for p in some) for some in (map(test.p_value, draws), (test.binomial(one)[0] for one in draws))
         )
-        print(
-            f"{label}, {test.binomial(draws[0])[2]} occurrences: p < 0.05 for {exact} of {KEYS} keys; binomial {binomial}"
-        )
+        print(f"{label}, {sum(map(len, found))} occurrences: p < 0.05 for {exact} of {KEYS} keys; binomial {binomial}")
 
 
 def latency(subject):

@@ -12,7 +12,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PAGES = ("", "create", "select", "embed", "issue", "probe", "inspect", "evaluate", "trace", "jobs")
+PAGES = ("", "create", "select", "embed", "issue", "probe", "inspect", "evaluate", "trace", "cater", "jobs")
+TITLES = {"": "Home", "cater": "CATER"} | {name: name.title() for name in PAGES if name not in {"", "cater"}}
 
 
 @dataclass

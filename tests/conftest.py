@@ -66,7 +66,8 @@ def _never_the_real_workspace(tmp_path_factory):
 def _seeded_keys():
     """Training depends on the key, so the tests' keys are the same in every run."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clmtracing.api.embedding.Key", lambda: Key(b"tests"))
+        for module in ("embedding", "cater"):
+            patch.setattr(f"clmtracing.api.{module}.Key", lambda: Key(b"tests"))
         yield
 
 

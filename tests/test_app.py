@@ -15,7 +15,8 @@ from clmtracing.checkpoints.patches import Patch
 from clmtracing.jobs import queue
 from clmtracing.serving import serve
 from tests import tiny
-from tests.browser import PAGES, chromium, click, fill, go, running_app, settle, wait_until
+from tests.browser import PAGES, TITLES, chromium, click, fill, go, running_app, settle, wait_until
+from tests.corpora import programs, write_corpus
 from tests.servers import openai, running
 
 
@@ -108,9 +109,11 @@ def test_every_page_opens_by_deep_link_on_a_cold_server_and_says_what_to_do(brow
     for name in PAGES:
         with running_app(workspace.folder) as app, browser.new_page() as page:
             page.goto(app.link(name))
-            expect(page.locator("h1")).to_have_text(name.title() or "CLMTracing")
+            expect(page.locator("h1")).to_have_text(TITLES[name] if name else "CLMTracing")
             settle(page)
-            action = re.compile("^Run the study$" if name == "evaluate" else "^Create( a watermark)?$")
+            action = re.compile(
+                {"evaluate": "^Run the study$", "cater": "^Fit the rules$"}.get(name, "^Create( a watermark)?$")
+            )
             expect(page.get_by_test_id("stMain").get_by_text(action).last).to_be_visible()
             assert app.token not in page.url
 
@@ -132,6 +135,27 @@ def test_a_study_runs_from_the_page_and_its_tables_download(page, workspace, tin
             click(page, "Download as LaTeX")
         assert "my\\_own" in download.value.path().read_text()
         assert not any("libtorch" in area.path for area in psutil.Process(app.process.pid).memory_maps())
+
+
+def test_cater_from_a_corpus_to_a_finding(page, workspace, tmp_path):
+    corpus = write_corpus(tmp_path / "corpus.jsonl")
+    with running_app(workspace.folder) as app:
+        page.goto(app.link("cater"))
+        fill(page, "Corpus", corpus)
+        fill(page, "Name", "c")
+        click(page, "Fit the rules")
+        page.get_by_role("tab", name="Before and after").click(timeout=120_000)
+        fill(page, "A reply", f"<img src=x>\n\n```python\n{programs()[0]}```")
+        click(page, "Mark it")
+        expect(page.locator(".rewritten").last).to_contain_text("<img src=x>")
+        expect(page.locator(".rewritten mark").first).to_be_attached()
+        page.get_by_role("tab", name="What an attacker sees").click()
+        expect(page.get_by_text("An unconditional watermark")).to_be_visible()
+        page.get_by_role("tab", name="Test a suspect").click()
+        fill(page, "Suspect", api.cater_apply(workspace, "c", corpus, tmp_path / "marked.jsonl")["out"])
+        page.get_by_role("button", name="Test", exact=True).click()
+        expect(page.get_by_text("Imitation: the replies follow these rules.")).to_be_visible()
+        expect(page.get_by_text("The exact test")).to_be_visible()
 
 
 def test_a_suspects_words_stay_text_and_its_key_is_never_kept(page, scripted):

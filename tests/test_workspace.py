@@ -6,6 +6,7 @@ import pytest
 
 from clmtracing import api
 from clmtracing.watermark.codes import CodeSpace
+from clmtracing.workspace import migrations
 from tests.conftest import register
 from tests.servers import openai, running
 
@@ -105,3 +106,10 @@ def test_foreign_newer_and_damaged_folders_are_refused(workspace, tmp_path):
     (workspace.folder / "registry.sqlite").write_text("not a database" * 20)
     with pytest.raises(api.CLMTracingError, match="cannot be used"):
         api.Workspace(workspace.folder)
+
+
+def test_an_older_registry_gains_the_newer_tables_and_keeps_its_rows(tmp_path, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr(migrations, "SCRIPTS", migrations.SCRIPTS[:1])
+        register(api.Workspace(tmp_path))
+    assert (api.cater_names(workspace := api.Workspace(tmp_path)), api.show(workspace, "w").stage) == ([], "ready")

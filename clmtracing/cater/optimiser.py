@@ -1,53 +1,42 @@
 """CATER's Eq. 3: one form for each condition, which keeps the forms' overall shares and departs from the usual choice.
 
-It minimises |Wc - Xc|^2 - a |W - X|^2 over binary X, where W is P(form | condition) and c is P(condition). The second
-term is linear in X. HiGHS takes no quadratic term, so each square in the first is bounded below by its tangents, and a
-tangent is added at each solution until the bound is tight there, which makes that solution the optimum.
+It minimises |Wc - Xc|^2 - a |W - X|^2 over binary X, where W is P(form | condition) and c is P(condition). With one
+form for each condition, the second term is linear in X.
 """
 
 import numpy as np
 
-_FIRST_TANGENTS = np.concatenate([(steps := np.geomspace(2e-3, 0.5, 12)), -steps])
-# The solver's tolerances are absolute, and the objective is small.
-_SCALE = 1e4
-# With no distinct term the problem is subset-sum, which no solver finishes for many conditions.
-_MOST_NODES, _MOST_ROUNDS = 5000, 20
+# The solver's tolerances are absolute, so shares are put to it as percentages.
+_PERCENT = 100
+# It stops after this many nodes with no gain. With no distinct term the problem is subset-sum, and could take hours.
+_MOST_NODES = 3000
 
 
 def visibility(counts: np.ndarray, choice: np.ndarray) -> float:
     """Eq. 2, |Wc - Xc|^2. `counts` are (conditions, forms), and `choice` is each condition's form."""
-    return float(np.square(_shift(counts, choice)).sum())
+    shift = np.bincount(choice, counts.sum(1), counts.shape[1]) - counts.sum(0)
+    return float(np.square(shift / counts.sum()).sum())
 
 
-def solve(counts: np.ndarray, distinct: float, tilt: np.ndarray | None = None) -> np.ndarray:
-    """Each condition's form. `tilt` is a random cost on each choice; with one, the first tangents are close enough."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
+def solve(counts: np.ndarray, distinct: float, tilt: np.ndarray | float = 0.0) -> np.ndarray:
+    """Each condition's form. `tilt` is a further cost on each choice."""
+    from pyscipopt import SCIP_PARAMSETTING, Model, quicksum
 
-    (conditions, forms), totals = counts.shape, counts.sum(1)
-    costs = 2 * distinct / conditions * counts / totals[:, None] + (0 if tilt is None else tilt)
-    one_each = LinearConstraint(np.pad(np.kron(np.eye(conditions), np.ones(forms)), ((0, 0), (0, forms))), 1, 1)
-    shares, usual = np.kron(totals / totals.sum(), np.eye(forms)), counts.sum(0) / totals.sum()
-    is_choice = np.arange(counts.size + forms) < counts.size  # The other variables bound the squares.
-    tangents = np.outer(_FIRST_TANGENTS, np.ones(forms))
-    for _ in range(_MOST_ROUNDS):
-        below = LinearConstraint(
-            np.vstack([np.hstack([-2 * _SCALE * at[:, None] * shares, np.eye(forms)]) for at in tangents]),
-            lb=-_SCALE * (2 * tangents * usual + tangents**2).ravel(),
-        )
-        solution = milp(
-            np.concatenate([_SCALE * costs.ravel(), np.ones(forms)]),
-            integrality=is_choice,
-            bounds=Bounds(0, np.where(is_choice, 1, np.inf)),
-            constraints=[one_each, below],
-            options={"mip_rel_gap": 0, "node_limit": _MOST_NODES},
-        ).x
-        choice: np.ndarray = solution[is_choice].reshape(counts.shape).argmax(1)
-        if tilt is not None or _SCALE * visibility(counts, choice) < solution[~is_choice].sum() + 1e-5:
-            break
-        tangents = np.vstack([tangents, _shift(counts, choice)])
+    totals, problem = counts.sum(1), Model()
+    problem.hideOutput()
+    # On problems this small, these cost more than they save.
+    for switch in (problem.setPresolve, problem.setHeuristics, problem.setSeparating):
+        switch(SCIP_PARAMSETTING.OFF)
+    problem.setParams({"limits/stallnodes": _MOST_NODES, "misc/catchctrlc": False})
+    costs = _PERCENT**2 * (2 * distinct / len(counts) * counts / totals[:, None] + tilt)
+    chosen = [[problem.addVar(vtype="B", obj=cost) for cost in row] for row in costs]
+    for row in chosen:
+        problem.addCons(quicksum(row) == 1)
+    for column, usual in zip(zip(*chosen, strict=True), counts.sum(0), strict=True):
+        shift, square = problem.addVar(lb=-_PERCENT, ub=_PERCENT), problem.addVar(obj=1)
+        marked = quicksum(float(total) * one for total, one in zip(totals, column, strict=True))
+        problem.addCons(shift == (marked - float(usual)) * float(_PERCENT / totals.sum()))
+        problem.addCons(shift * shift <= square)
+    problem.optimize()
+    choice: np.ndarray = np.array([[problem.getVal(one) for one in row] for row in chosen]).argmax(1)
     return choice
-
-
-def _shift(counts: np.ndarray, choice: np.ndarray) -> np.ndarray:
-    shift: np.ndarray = (np.bincount(choice, counts.sum(1), counts.shape[1]) - counts.sum(0)) / counts.sum()
-    return shift

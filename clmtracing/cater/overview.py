@@ -33,6 +33,28 @@ class Overview(BaseModel):
     customers: list[str]
     smallest_p_value: float
     """What replies that followed every rule would reach."""
+    example: str
+    """A text from the corpus."""
+
+    def set_rows(self) -> list[dict[str, object]]:
+        return [
+            {"forms": " | ".join(one.forms), **one.model_dump(include={"occurrences", "conditions", "visibility"})}
+            for one in self.sets
+        ]
+
+    def rule_rows(self) -> list[dict[str, object]]:
+        return [
+            {"forms": " | ".join(one.forms), "condition": condition, "written as": form}
+            for one in self.sets
+            for condition, form in (one.rules or {}).items()
+        ]
+
+    def undecidable_rows(self) -> list[dict[str, object]]:
+        return [
+            {"forms": " | ".join(one.forms), "possible conditions": one.possible_conditions}
+            | {f"at most {m} samples": f"{count} (bound: {bound})" for m, (bound, count) in one.undecidable.items()}
+            for one in self.sets
+        ]
 
 
 def overview(name: str, rules: Rules, customers: list[str], customer: str, secrets: bool) -> Overview:
@@ -44,6 +66,7 @@ def overview(name: str, rules: Rules, customers: list[str], customer: str, secre
         sets=[_set_overview(one, forms, secrets) for one, forms in zip(rules.sets, chosen, strict=True)],
         customers=customers,
         smallest_p_value=float(np.prod(shares)),
+        example=rules.example,
     )
 
 

@@ -1,6 +1,6 @@
-"""Traces as jobs, with every credential kept out of the stored arguments."""
+"""Questioning a suspect as a job, with every credential kept out of the stored arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from clmtracing.errors import CLMTracingError
 from clmtracing.jobs.queue import submit
@@ -29,11 +29,20 @@ def submit_trace(
     urls = {suspect: as_url(suspect) for suspect in suspects}
     if (connection.secret or connection.template) and len({url.netloc for url in urls.values() if url}) > 1:
         raise CLMTracingError("One API key or template would be sent to several hosts: trace them one host at a time.")
-    jobs = []
-    for suspect, url in urls.items():
-        label, queue = (shown(url), "network") if url else (suspect, device())
-        arguments = {"name": name, "suspect": label, "connection": connection}
-        arguments |= {"all_triggers": all_triggers, "spend_reserve": spend_reserve} | ({} if url else {"device": queue})
-        secrets = {"suspect": suspect, "connection": dict(connection)}
-        jobs.append(submit(workspace, "trace", arguments, queue, subject=label, secrets=secrets))
-    return jobs
+    options = {"name": name, "all_triggers": all_triggers, "spend_reserve": spend_reserve}
+    return [submit_questioning(workspace, "trace", suspect, connection, device, options) for suspect in urls]
+
+
+def submit_questioning(
+    workspace: Workspace,
+    kind: str,
+    suspect: str,
+    connection: Connection,
+    device: Callable[[], str],
+    options: Mapping[str, object],
+) -> Job:
+    url = as_url(suspect)
+    label, queue = (shown(url), "network") if url else (suspect, device())
+    arguments = {**options, "suspect": label, "connection": connection} | ({} if url else {"device": queue})
+    secrets = {"suspect": suspect, "connection": dict(connection)}
+    return submit(workspace, kind, arguments, queue, subject=label, secrets=secrets)

@@ -1,8 +1,10 @@
 """Small widgets. Streamlit reads most strings as Markdown, so names, replies and errors go through these."""
 
 import html
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from difflib import SequenceMatcher
 
 import streamlit as st
 
@@ -22,6 +24,19 @@ def notice(kind: str, title: str, *lines: str) -> None:
     """A box of plain text. `kind` is good, warning, bad or neutral."""
     body = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
     st.html(f'<div class="notice {kind}" role="status"><strong>{html.escape(title)}</strong>{body}</div>')
+
+
+def before_and_after(before: str, after: str) -> None:
+    """Side by side, with the words that differ marked."""
+    words = [re.split(r"(\W)", text) for text in (before, after)]
+    spans = SequenceMatcher(None, *words).get_opcodes()
+    for side, (column, title) in enumerate(zip(st.columns(2), ("Before", "After"), strict=True)):
+        parts = (
+            (span[0], html.escape("".join(words[side][span[1 + 2 * side] : span[2 + 2 * side]]))) for span in spans
+        )
+        body = "".join(text if change == "equal" or not text else f"<mark>{text}</mark>" for change, text in parts)
+        column.write(title)
+        column.html(f'<pre class="rewritten">{body}</pre>')
 
 
 def show_error(error: BaseException) -> None:

@@ -153,7 +153,8 @@ def _is_tight(operators: tuple[type, ...], place: Place) -> bool | None:
 
 def _flip_spacing(node: Any) -> cst.CSTNode:
     space = _NO_SPACE if node.operator.whitespace_before.value else _SPACE
-    changed: cst.CSTNode = node.with_changes(operator=type(node.operator)(space, space))
+    spaced = node.operator.with_changes(whitespace_before=space, whitespace_after=space)
+    changed: cst.CSTNode = node.with_changes(operator=spaced)
     return changed
 
 
