@@ -19,6 +19,7 @@ from clmtracing import api
 from clmtracing.cater.marking import finder_for
 from clmtracing.cater.optimiser import solve
 from clmtracing.cater.statistics import RedrawTest
+from clmtracing.cater.text.synonyms import read_synonyms
 from clmtracing.watermark.stdlib_samples import stdlib_prose
 from clmtracing.workspace.cater import get_rules
 from tests.corpora import programs, write_corpus
@@ -207,7 +208,7 @@ def prose(tmp_path_factory):
 
 @pytest.mark.parametrize("options", [["--order", 3], ["--conditions", "dependency"]])
 def test_text_is_marked_by_conditions_that_marking_leaves_as_they_were(cli, fitted, prose, tmp_path, options):
-    (tmp_path / "own.csv").write_text("only,just\n\nCalled; named\nexample instance\nerror,fault\nalso\ttoo\n")
+    (tmp_path / "own.csv").write_text("word,synonym\nonly,just,\n\nCalled; named\nerror,fault\nalso\ttoo\n")
     cli("cater", "fit", prose, "--name", "t", "--kind", "text", "--synonyms", tmp_path / "own.csv", *options)
     mark, finder = api.cater_marker(fitted, "t", "c"), finder_for(get_rules(fitted, "t"))
     marked = [mark(text) for text in stdlib_prose()]
@@ -227,5 +228,15 @@ def test_wordnets_sets_are_disjoint_synonyms_from_the_corpus(cli, prose):
     if not Path(api.CaterSettings(kind="text").wordnet).exists():
         pytest.skip("no WordNet")
     sets = [set(one["forms"]) for one in cli("cater", "fit", prose, "--name", "t", "--kind", "text")["sets"]]
-    assert {"called", "named"} in sets
+    assert {"usually", "normally"} in sets
+    assert {"instead", "rather"} not in sets
     assert len(set().union(*sets)) == 2 * len(sets)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("My list\nbig,large", "Line 1"), ("big large\nbig huge", "repeats 'big'"), ("", "no synonyms")]
+)
+def test_an_unclear_list_of_synonyms_is_refused(tmp_path, content, message):
+    (tmp_path / "own.txt").write_text(content)
+    with pytest.raises(api.CLMTracingError, match=message):
+        read_synonyms(str(tmp_path / "own.txt"))

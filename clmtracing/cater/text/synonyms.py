@@ -20,14 +20,18 @@ _PARTS = {"NOUN": "noun", "VERB": "verb", "ADJ": "adj", "ADV": "adv"}
 # Two words must share a sense that is among the commonest of both.
 _SENSES = 2
 _DIMENSIONS, _SIMILAR = 100, 0.3
-_HABIT, _SELDOM = 0.12, 1 / 8
+# A neighbour of this share of one word's uses, which the other should have had this often, and has that share of.
+_HABIT, _TELLING, _SELDOM = 0.15, 5, 1 / 8
 _SET_SIZES = range(2, 5)
 
 
 def read_synonyms(file: str) -> list[Equivalents]:
-    sets, seen = [], set()
-    for number, line in enumerate(read_text(Path(file).expanduser()).splitlines(), 1):
-        if not (words := tuple(re.findall(r"[^\s,;|\"]+", line.lower()))):
+    """One set a line. Where any line has commas or the like, all must, so that a title is not taken for a set."""
+    text, sets, seen = read_text(Path(file).expanduser()).lower(), [], set()
+    separator = "[,;|\t]" if re.search("[,;|\t]", text) else r"\s"
+    for number, line in enumerate(text.splitlines(), 1):
+        words = tuple(filter(None, (cell.strip().strip('"') for cell in re.split(separator, line))))
+        if not words or (not sets and "synonym" in line):  # A header.
             continue
         if len(words) not in _SET_SIZES or not re.fullmatch("[a-z]+", "".join(words)):
             raise CLMTracingError(f"Line {number} of the synonyms is not 2 to 4 words of the letters a to z.")
@@ -36,6 +40,8 @@ def read_synonyms(file: str) -> list[Equivalents]:
                 raise CLMTracingError(f"Line {number} of the synonyms repeats {word!r}: a word is in one set at most.")
             seen.add(word)
         sets.append(Equivalents(words))
+    if not sets:
+        raise CLMTracingError(f"{file} holds no synonyms.")
     return sets
 
 
@@ -99,8 +105,11 @@ def _neighbours(sentences: Sequence[Sequence[str]], words: Sequence[str]) -> np.
 
 def _keep_the_same_company(first: np.ndarray, second: np.ndarray) -> bool:
     """Not so "instead" and "rather": one is bound to "of", which the other seldom takes."""
-    lower, higher = np.sort([2 * counts / counts.sum() for counts in (first, second)], axis=0)
-    return not ((higher > _HABIT) & (lower < _SELDOM * higher)).any()
+    for one, other in ((first, second), (second, first)):
+        expected = one * other.sum() / one.sum()
+        if ((2 * one > _HABIT * one.sum()) & (expected > _TELLING) & (other < _SELDOM * expected)).any():
+            return False
+    return True
 
 
 def _embed(counts: np.ndarray) -> np.ndarray:
