@@ -31,10 +31,10 @@ from clmtracing.tables import to_markdown
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.samples import Sample
 
-KEYS, SENTENCES = 200, 50_000
+KEYS = 200
 IMITATORS = {
     "text": Experiment(ablations=(), imitator="distilbert/distilgpt2", steps=200, queries=2000, reply_tokens=8),
-    "code": Experiment(ablations=(), imitator="HuggingFaceTB/SmolLM2-135M-Instruct", steps=150, batch=8),
+    "code": Experiment(ablations=(), imitator="HuggingFaceTB/SmolLM2-135M-Instruct", steps=130, batch=8, seed=1),
 }
 
 
@@ -43,7 +43,7 @@ def sentences(package):
     paragraphs = (" ".join(part.split()) for file in files for part in file.read_text().split("\n\n"))
     parts = (part for paragraph in paragraphs for part in re.split(r"(?<=\.) (?=[A-Z])", paragraph))
     found = sorted({part for part in parts if re.fullmatch(r"[A-Z][a-z]*( [\w'()/-]+,?){6,26}\.", part)})
-    return [Sample("", text) for text in random.Random(0).sample(found, min(len(found), SENTENCES))]
+    return [Sample("", text) for text in random.Random(0).sample(found, len(found))]
 
 
 class Subject:
@@ -84,7 +84,7 @@ def innocents(subject):
     draws = [rules.model_copy(update={"key": Key(bytes([number]))}).drawn() for number in range(KEYS)]
     for label, samples in (("held out", subject.held_out), ("another source", subject.other)):
         found = finder_for(rules).sites([one.text for one in samples])
-        test = RedrawTest(rules, [site for sites in found for site in sites])
+        test = RedrawTest(rules, found)
         exact, binomial = (
             sum(p < 0.05 for p in some) for some in (map(test.p_value, draws), (test.binomial(one)[0] for one in draws))
         )

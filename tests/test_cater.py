@@ -59,7 +59,7 @@ def test_no_style_makes_small_p_values_likelier_than_they_say(fitted, style):
     rules = get_rules(fitted, "c")
     rules.sets = rules.sets[:2]
     found = finder_for(rules).sites([style(code) for code in programs(100, seed=1)])
-    test = RedrawTest(rules, [site for sites in found for site in sites])
+    test = RedrawTest(rules, found)
     every = np.array(
         [test.p_value(drawn) for drawn in itertools.product(*(range(len(one.variants)) for one in rules.sets))]
     )
@@ -234,7 +234,8 @@ def test_wordnets_sets_are_disjoint_synonyms_from_the_corpus(cli, prose):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("My list\nbig,large", "Line 1"), ("big large\nbig huge", "repeats 'big'"), ("", "no synonyms")]
+    ("content", "message"),
+    [("My list\nbig,large", "Line 1"), ("big large\nbig huge", "repeats 'big'"), ("", "no synonyms")],
 )
 def test_an_unclear_list_of_synonyms_is_refused(tmp_path, content, message):
     (tmp_path / "own.txt").write_text(content)

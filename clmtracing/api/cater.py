@@ -134,7 +134,7 @@ def cater_verify(
     if min(queries, length) < 1:
         raise CLMTracingError("A test needs at least one query, and one token of each reply.")
     if prompts:
-        asked = prompts_from(read_corpus(prompts), rules.settings, rules.by_equivalents)
+        asked = prompts_from(read_corpus(prompts), rules)
         if judge(rules, finder.sites([one.text for one in asked]), customers).p_value < SIGNS_BELOW:
             raise CLMTracingError("These prompts follow the rules, so any model that copied their style would too.")
     if url:

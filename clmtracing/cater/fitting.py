@@ -10,7 +10,7 @@ from scipy.stats import entropy
 from clmtracing.cater.marking import Finder
 from clmtracing.cater.optimiser import solve, visibility
 from clmtracing.cater.passages import find_passages
-from clmtracing.cater.questions import prompts_from
+from clmtracing.cater.questions import prompts_from, telling_first
 from clmtracing.cater.rules import Rules, RuleSet, condition_of
 from clmtracing.cater.settings import CaterSettings
 from clmtracing.cater.sites import Equivalents, Site
@@ -23,7 +23,7 @@ VARIANTS = 64
 # The spread of the key's random costs, in the units of `distinct`.
 _TILT = 0.03
 _MOST_CONDITIONS, _FEWEST_OCCURRENCES, _FEWEST_CONDITIONS = 40, 2, 3
-_VARIED_BITS = 2.0
+_VARIED_BITS, _COMMON, _USEFUL = 2.0, 20, 0.4
 _PROMPTS, _EXAMPLE_CHARACTERS = 2000, 1500
 
 
@@ -39,26 +39,22 @@ def fit(samples: Sequence[Sample], settings: CaterSettings, key: Key, progress: 
     by_set = defaultdict(list)
     for site in (site for sites in found for site in sites):
         by_set[site.equivalents].append(site)
-    # A set says the more, the more often the owner's model departs from its commonest form.
-    usable = [
-        one for sites in sorted(by_set.values(), key=_departures, reverse=True) if (one := _optimal(sites, settings))
-    ]
+    usable = sorted(filter(None, (_optimal(sites, settings) for sites in by_set.values())), key=_freedom, reverse=True)
     if not usable:
         raise CLMTracingError("No set of equivalents is common enough in the corpus: give a larger one.")
-    # On new text the shares are also off by the error of their estimate.
-    kept = sorted(usable[: 2 * settings.sets], key=lambda one: one.visibility + 1 / one.counts.sum())[: settings.sets]
+    # A set that leaves the key little choice is invisible, and useless.
+    useful = sum(_freedom(one)[0] > _USEFUL * _freedom(usable[0])[0] for one in usable)
+    kept = sorted(usable[: max(useful, settings.sets)], key=lambda one: one.visibility)[: settings.sets]
     for done, one in enumerate(kept):
         progress(Update("Solving", done, len(kept)))
         rng, spread = np.random.default_rng(key.seed(f"tilts {one.equivalents}")), _TILT / len(one.counts)
         tilts = rng.normal(0, spread, (VARIANTS, *one.counts.shape))
         one.variants = [solve(one.counts, settings.distinct, tilt).tolist() for tilt in tilts]
-    names = {one.equivalents for one in kept}
-    ranked = sorted(
-        zip(samples, found, strict=True), key=lambda pair: -len(names & {site.equivalents for site in pair[1]})
-    )
-    prompts = prompts_from([sample for sample, _ in ranked], settings, names)
-    example = next((sample.text for sample, _ in ranked if len(sample.text) < _EXAMPLE_CHARACTERS), "")
-    return Rules(settings=settings, key=key, sets=kept, prompts=prompts[:_PROMPTS], example=example)
+    rules = Rules(settings=settings, key=key, sets=kept, prompts=[], example="")
+    ranked = telling_first(rules, samples, found)
+    rules.prompts = prompts_from(ranked, rules)[:_PROMPTS]
+    rules.example = next((sample.text for sample in ranked if len(sample.text) < _EXAMPLE_CHARACTERS), "")
+    return rules
 
 
 def _equivalents(passages: Sequence[str], settings: CaterSettings) -> list[Equivalents]:
@@ -71,8 +67,10 @@ def _equivalents(passages: Sequence[str], settings: CaterSettings) -> list[Equiv
     return read_synonyms(settings.synonyms) if settings.synonyms else find_synonyms(passages, settings)
 
 
-def _departures(sites: Sequence[Site]) -> tuple[int, int]:
-    return len(sites) - max(Counter(site.form for site in sites).values()), len(sites)
+def _freedom(rules: RuleSet) -> tuple[float, int]:
+    """About how many common conditions the key can decide. One that outnumbers the rarer forms cannot take them."""
+    totals, rarer = rules.counts.sum(1), rules.counts.sum() - rules.counts.sum(0).max()
+    return float((totals / (totals + _COMMON))[totals < rarer].sum()), int(totals.sum())
 
 
 def _optimal(sites: Sequence[Site], settings: CaterSettings) -> RuleSet | None:

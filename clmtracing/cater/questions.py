@@ -1,12 +1,14 @@
 """Asking a suspect for replies that are likely to hold sites."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from clmtracing.cater.rules import Prompt
-from clmtracing.cater.settings import CaterSettings
-from clmtracing.cater.sites import Equivalents
+import numpy as np
+
+from clmtracing.cater.rules import Prompt, Rules
+from clmtracing.cater.sites import Equivalents, Site
 from clmtracing.errors import SuspectError
 from clmtracing.progress import Progress, Update
 from clmtracing.tracing.suspects import Fatal, Suspect
@@ -18,12 +20,27 @@ if TYPE_CHECKING:
 _OPENING_WORDS, _FAILURES_IN_A_ROW, _PROMPTS_AT_ONCE = 24, 3, 256
 
 
-def prompts_from(samples: Sequence[Sample], settings: CaterSettings, sets: Collection[Equivalents]) -> list[Prompt]:
+def telling_first(rules: Rules, samples: Sequence[Sample], found: Sequence[Sequence[Site]]) -> list[Sample]:
+    """Those with conditions on which the variants differ, each condition in its turn. The key's draw plays no part."""
+    spread = {one.equivalents: (one, np.std(one.variants, axis=0)) for one in rules.sets}
+    turns: Counter[tuple[Equivalents, int]] = Counter()
+    worth = []
+    for sites in found:
+        rows = (
+            (site.equivalents, spread[site.equivalents][0].row_of(site)) for site in sites if site.equivalents in spread
+        )
+        turns.update(cells := {(name, row) for name, row in rows if row is not None})
+        worth.append(-sum(spread[name][1][row] / turns[name, row] for name, row in sorted(cells)))
+    return [samples[index] for index in np.argsort(worth, kind="stable")]
+
+
+def prompts_from(samples: Sequence[Sample], rules: Rules) -> list[Prompt]:
     """A sample's request. Failing that, a function's first line, or the words that lead up to a set's word."""
-    site = re.compile(rf"\b({'|'.join(re.escape(form) for one in sets for form in one.forms)})\b", re.IGNORECASE)
+    forms = "|".join(re.escape(form) for one in rules.by_equivalents for form in one.forms)
+    site = re.compile(rf"\b({forms})\b", re.IGNORECASE)
 
     def opening(text: str) -> str:
-        if settings.kind == "text":
+        if rules.settings.kind == "text":
             return " ".join(site.split(text, maxsplit=1)[0].split()[-_OPENING_WORDS:])
         lines = [line.rstrip() for line in text.splitlines()]
         return next((line for line in lines if line.startswith("def ")), lines[0])

@@ -20,7 +20,7 @@ class CaterSettings(BaseModel):
     set_size: int = Field(default=2, ge=2, le=4)
     """The most words, or names of a local variable, in a set."""
     sets: int = Field(default=10, ge=1, le=100)
-    """How many sets to keep: the least visible of twice as many."""
+    """How many sets to keep: the least visible of those that leave the key a choice."""
     distinct: float = Field(default=0.01, ge=0, le=10)
     """The weight of the distinct term, which is divided by the number of conditions."""
     synonyms: str | None = None

@@ -19,16 +19,17 @@ from clmtracing.tracing.verdict import ACCUSE_BELOW, SIGNS_BELOW
 
 # These shape the score. They decide the test's power, and have no say in whether it holds.
 _LEARNT = np.array([0, 0.15, 0.3, 0.5, 0.7, 0.9])  # How far an imitator may have moved towards a rule.
-_CONCENTRATION, _MISLED, _STEPS_PER_NAT = 12.0, 0.05, 50
+_CONCENTRATION, _MISLED, _STEPS_PER_NAT = 5.0, 0.05, 50
 _CURVE_POINTS = 12
 
 
 class RedrawTest:
     """For one body of replies, and any draw."""
 
-    def __init__(self, rules: Rules, sites: Sequence[Site]) -> None:
-        self._sets, self._counts = rules.sets, rules.count(sites)
-        self._scores = list(map(_scores, rules.sets, self._counts))
+    def __init__(self, rules: Rules, replies: Sequence[Sequence[Site]]) -> None:
+        self._sets, self._counts = rules.sets, rules.count(site for sites in replies for site in sites)
+        # A model that has made a choice repeats it for the rest of that reply, which is no new evidence.
+        self._scores = list(map(_scores, rules.sets, rules.count(site for sites in replies for site in set(sites))))
         chances = reduce(np.convolve, (np.bincount(scores) / len(scores) for scores in self._scores))
         self._tail = np.cumsum(chances[::-1])[::-1]
 
@@ -51,13 +52,10 @@ class RedrawTest:
 def judge(rules: Rules, replies: Sequence[Sequence[Site]], customers: Sequence[str] = ("",)) -> Finding:
     """`replies` are each one's sites. The owner's own rules are those of the customer with no name."""
 
-    def test_of(count: int) -> RedrawTest:
-        return RedrawTest(rules, [site for sites in replies[:count] for site in sites])
-
     def corrected(test: RedrawTest) -> float:
         return min(1.0, len(customers) * test.p_value(drawn))
 
-    whole = test_of(len(replies))
+    whole = RedrawTest(rules, replies)
     customer = min(customers, key=lambda name: whole.p_value(rules.drawn(name)))
     drawn = rules.drawn(customer)
     p_value, (binomial, hits, occurrences, rate) = corrected(whole), whole.binomial(drawn)
@@ -71,7 +69,9 @@ def judge(rules: Rules, replies: Sequence[Sequence[Site]], customers: Sequence[s
         occurrences=occurrences,
         null_rate=rate,
         replies=len(replies),
-        curve=[(count, corrected(test := test_of(count)), test.binomial(drawn)[0]) for count in counts],
+        curve=[
+            (count, corrected(test := RedrawTest(rules, replies[:count])), test.binomial(drawn)[0]) for count in counts
+        ],
     )
 
 

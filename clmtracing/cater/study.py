@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from clmtracing.cater.fitting import fit
 from clmtracing.cater.marking import Marker, finder_for
-from clmtracing.cater.questions import ask_model, prompts_from
+from clmtracing.cater.questions import ask_model, prompts_from, telling_first
 from clmtracing.cater.settings import Ablation, CaterSettings, Experiment
 from clmtracing.cater.statistics import judge
 from clmtracing.progress import Progress
@@ -51,7 +51,9 @@ def run_experiment(
                 trained = _imitate(
                     imitator, [one._replace(text=rewrite(one.text)) for one in taught], experiment, progress
                 )
-                prompts = prompts_from(tested, varied, rules.by_equivalents)[: experiment.queries]
+                prompts = prompts_from(telling_first(rules, tested, finder.sites([one.text for one in tested])), rules)[
+                    : experiment.queries
+                ]
                 replies = ask_model(trained, prompts, experiment.reply_tokens or varied.reply_tokens, progress)
             else:
                 replies = [rewrite(one.text) for one in tested[: experiment.queries]]

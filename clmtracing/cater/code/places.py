@@ -44,7 +44,9 @@ class Place:
     @property
     def context(self) -> tuple[str, ...]:
         holder = self.parent if self.parent and self.slot == "Element.value" else self
-        return holder.slot, f"in {self.statement}", self.lead, f"under {self.block}"
+        left = f" of {type(self.node.left).__name__}" if isinstance(self.node, cst.BinaryOperation) else ""
+        depth = sum(isinstance(place.node, cst.BaseSuite) for place in self.ancestors())
+        return holder.slot + left, f"in {self.statement}", f"{self.lead} at depth {depth}", f"under {self.block}"
 
     def ancestors(self) -> Iterator["Place"]:
         """Itself first."""

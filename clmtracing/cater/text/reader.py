@@ -44,7 +44,7 @@ class TextReader:
         windows = dict.fromkeys(
             one.window._replace(word=word) for some in found for one in some for word in (one.window.word, one.word)
         )
-        unused = ["lemmatizer", *["parser"] * (self._conditions == "pos")]
+        unused = ["lemmatizer", "attribute_ruler", *["parser"] * (self._conditions == "pos")]
         tagged = {}
         for window, text in zip(windows, self._tagger.pipe(map("".join, windows), disable=unused), strict=True):
             token = text.char_span(len(window.before), len(window.before) + 1, alignment_mode="expand")[0]
@@ -89,7 +89,7 @@ class TextReader:
 
 def _neighbours(token: Any) -> tuple[str, ...]:
     """The word before, the word after, and the second before."""
-    tags = ["start", "start", *(one.pos_ for one in token.doc), "end"]
+    tags = ["start", "start", *(one.tag_ for one in token.doc), "end"]
     return f"after {tags[token.i + 1]}", f"before {tags[token.i + 3]}", f"two after {tags[token.i]}"
 
 

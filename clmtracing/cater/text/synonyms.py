@@ -19,7 +19,9 @@ _FREQUENT, _FEWEST_USES, _TAGGED_CHARACTERS = 2000, 5, 1_000_000
 _PARTS = {"NOUN": "noun", "VERB": "verb", "ADJ": "adj", "ADV": "adv"}
 # Two words must share a sense that is among the commonest of both.
 _SENSES = 2
-_DIMENSIONS, _SIMILAR = 100, 0.3
+# A word that is this many times as common as another is used where the other is not.
+_LOPSIDED = 6
+_DIMENSIONS, _SIMILAR = 100, 0.4
 # A neighbour of this share of one word's uses, which the other should have had this often, and has that share of.
 _HABIT, _TELLING, _SELDOM = 0.15, 5, 1 / 8
 _SET_SIZES = range(2, 5)
@@ -69,6 +71,7 @@ def find_synonyms(passages: Sequence[str], settings: CaterSettings) -> list[Equi
         frozenset(pair): closeness
         for pair in combinations(meanings, 2)
         if tags[pair[0]] == tags[pair[1]]
+        and uses[pair[0]] <= _LOPSIDED * uses[pair[1]]
         and not meanings[pair[0]].isdisjoint(meanings[pair[1]])
         and (closeness := vectors[pair[0]] @ vectors[pair[1]]) >= _SIMILAR
         and _keep_the_same_company(*map(neighbours.__getitem__, pair))
