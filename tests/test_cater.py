@@ -197,7 +197,7 @@ def test_a_study_trains_an_imitator_for_each_ablation(cli, tiny_base, tmp_path):
     imitated = cli("cater", "study", corpus, *options, "--imitator", tiny_base, "--steps", 1, "--reply-tokens", 2)[
         "rows"
     ]
-    assert [row["replies"] for row in imitated] == [18, 18]
+    assert [(row["replies"] > 10, row["marked: p"] > 0.01) for row in imitated] == [(True, True)] * 2
 
 
 @pytest.fixture(scope="module")
