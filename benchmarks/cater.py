@@ -14,7 +14,7 @@ import sys
 import time
 from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 from clmtracing.cater.corpus import read_corpus
 from clmtracing.cater.fitting import fit
@@ -81,14 +81,13 @@ def references(subject):
 def innocents(subject):
     """Each key draws from the variants of one fit."""
     rules = subject.rules
-    draws = [rules.model_copy(update={"key": Key(bytes([number]))}).drawn() for number in range(KEYS)]
+    draws = [rules.model_copy(update={"key": Key(number.to_bytes(2))}).drawn() for number in range(100 * KEYS)]
     for label, samples in (("held out", subject.held_out), ("another source", subject.other)):
-        found = finder_for(rules).sites([one.text for one in samples])
-        test = RedrawTest(rules, found)
-        exact, binomial = (
-            sum(p < 0.05 for p in some) for some in (map(test.p_value, draws), (test.binomial(one)[0] for one in draws))
-        )
-        print(f"{label}, {sum(map(len, found))} occurrences: p < 0.05 for {exact} of {KEYS} keys; binomial {binomial}")
+        test = RedrawTest(rules, finder_for(rules).sites([one.text for one in samples]))
+        exact = [test.p_value(drawn) < 0.05 for drawn in draws]
+        binomial = sum(test.binomial(drawn)[0] < 0.05 for drawn in draws[:KEYS])
+        print(f"{label}: p < 0.05 for {sum(exact[:KEYS])} of {KEYS} keys, and {fmean(exact):.1%} of {len(draws):,}")
+        print(f"  the binomial test: {binomial} of {KEYS}")
 
 
 def latency(subject):

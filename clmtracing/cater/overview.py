@@ -52,7 +52,7 @@ class Overview(BaseModel):
     def undecidable_rows(self) -> list[dict[str, object]]:
         return [
             {"forms": " | ".join(one.forms), "possible conditions": one.possible_conditions}
-            | {f"at most {m} samples": f"{count} (bound: {bound})" for m, (bound, count) in one.undecidable.items()}
+            | {f"samples ≤ {m}": f"{count} (bound: {bound})" for m, (bound, count) in one.undecidable.items()}
             for one in self.sets
         ]
 

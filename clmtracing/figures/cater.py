@@ -14,7 +14,7 @@ _SMALLEST_P = 1e-30
 
 def frequency_ratios(found: Overview) -> go.Figure:
     """The paper's Figure 7: what somebody who counts words would see."""
-    forms, figure = [html.escape(form) for one in found.sets for form in one.forms], go.Figure()
+    forms, figure = [html.escape(form, quote=False) for one in found.sets for form in one.forms], go.Figure()
     for name, colour, ratios in (
         ("An unconditional watermark", MARK, [ratio for one in found.sets for ratio in one.unconditional_ratios]),
         ("CATER", ACCENT, [ratio for one in found.sets for ratio in one.ratios]),
