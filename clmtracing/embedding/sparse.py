@@ -134,6 +134,11 @@ class SparseEngine:
         loss.backward()
         self.delta.grad = self.value_grad * self._unit
 
+    def clip_gradients(self) -> None:
+        """Each copy's to a length of at most 1."""
+        assert self.delta.grad is not None
+        self.delta.grad *= (1 / (self.delta.grad.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
+
     def patch(self, copy: int = 0) -> Patch:
         values = self._values(1.0)[copy].cpu()
         return Patch(

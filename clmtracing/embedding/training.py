@@ -73,8 +73,7 @@ def train(
                 continue
             while step < steps.stop:
                 figures = compute_gradients(engine, loss_at(step), settings.rho)
-                assert engine.delta.grad is not None
-                engine.delta.grad.renorm_(p=2, dim=0, maxnorm=1.0)  # Each copy's gradient is clipped by itself.
+                engine.clip_gradients()
                 for optimiser in optimisers:
                     peak = optimiser.defaults["lr"] * pace
                     optimiser.param_groups[0]["lr"] = peak * schedule(step - steps.start, len(steps))
