@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale WORKSPACE WATERMARK [recipients] [export]
 
-It works on copies of the workspace, whose watermark is a `carrier`.
+It works on copies of the workspace, whose watermark is a `carrier`. Its figures for memory need Linux.
 """
 
 import json
@@ -25,13 +25,18 @@ from clmtracing.workspace.watermarks import get_watermark
 from tests.servers import openai, running
 
 
+# A child starts with its parent's peak of memory, so a small process stands between.
+_MEASURED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"""
+
+
 def command(label, workspace, *arguments):
     started = time.perf_counter()
     arguments = [sys.executable, "-m", "clmtracing", *arguments, "--workspace", workspace.folder, "--json"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as process:
-        printed, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    print(f"{label}: {time.perf_counter() - started:.2f} s, {usage.ru_maxrss / 1000:.0f} MB", flush=True)
-    return json.loads(printed)
+    done = subprocess.run([sys.executable, "-c", _MEASURED, *arguments], capture_output=True, check=True)
+    print(f"{label}: {time.perf_counter() - started:.2f} s, {int(done.stderr) * 1024 / 1e6:.0f} MB", flush=True)
+    return json.loads(done.stdout)
 
 
 def match(workspace, name, replies):
@@ -58,7 +63,7 @@ def recipients(workspace, name, count):
         "half a code": [" ".join(first[::2])],
         "two codes mixed": [" ".join(map(rng.choice, zip(first, second, strict=True)))],
         "20 innocent replies": [" ".join(["def f(x): return x"] * 12 + rng.sample(words, 4)) for _ in range(20)],
-        "a code among 600 other alphabet words": [" ".join(rng.sample(words, 600) + first)],
+        "a code among 400 other alphabet words": [" ".join(rng.sample(words, 400) + first)],
     }
     for label, replies in cases.items():
         print("  named", timed(f"read the registry and match {label}", match, workspace, name, replies))
@@ -78,8 +83,8 @@ def issue_page(workspace, wanted):
         page.get_by_text("trains in").wait_for()
         settle(page)
         print("Issue page:", [f"{open_page(page, title):.2f} s" for title in ("Issue", "Jobs", "Issue")][::2])
-        page.get_by_label("Search", exact=True).fill(wanted)
-        page.get_by_label("Search", exact=True).press("Enter")
+        (search := page.get_by_role("textbox", name="Search")).fill(wanted)
+        search.press("Enter")
         timed("a search there", page.get_by_text("The first 200 are shown").wait_for, state="detached")
 
 

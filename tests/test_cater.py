@@ -120,6 +120,7 @@ def test_an_endpoint_and_a_model_are_questioned(cli, fitted, tiny_base, tmp_path
         ('{"text": "def f(): pass"}', ["fit", "{}", "--name", "n", "--kind", "code"], "give a larger one"),
         ("", ["fit", "{}", "--name", "C", "--kind", "code"], "already exist"),
         ("", ["verify", "c", "{}"], "holds no text"),
+        ("", ["verify", "c", "{}", "--customer", "Acmee"], "customer named"),
         ("", ["verify", "other", "{}"], "no CATER rules named"),
         ('{"text": "a"}\n{"text": 3}', ["apply", "c", "{}", "--out", "{}.out"], "Record 2"),
         ("", ["apply", "c", "{}", "--out", "{}"], "already exists"),

@@ -23,6 +23,7 @@ from clmtracing.tracing.suspects.options import Connection
 from clmtracing.tracing.suspects.remote import as_url, candidates
 from clmtracing.tracing.trace import first_answering
 from clmtracing.tracing.verdict import SIGNS_BELOW
+from clmtracing.watermark.codes import normalise_name
 from clmtracing.watermark.keys import Key
 from clmtracing.workspace.cater import add_customer, add_rules, get_rules, list_customers, require_free_rule_name
 from clmtracing.workspace.store import Workspace
@@ -129,7 +130,10 @@ def cater_verify(
     from clmtracing.cater.statistics import judge
 
     rules, url, path = get_rules(workspace, name), as_url(suspect), Path(suspect).expanduser()
-    finder, customers = finder_for(rules), ["", *list_customers(workspace, name)] if customer is None else [customer]
+    finder, customers = finder_for(rules), ["", *list_customers(workspace, name)]
+    if customer is not None:
+        if not (customers := [one for one in customers if normalise_name(one) == normalise_name(customer)]):
+            raise CLMTracingError(f"Nothing has been marked for a customer named {customer!r}.")
     asked, length = rules.prompts, rules.settings.reply_tokens if reply_tokens is None else reply_tokens
     if min(queries, length) < 1:
         raise CLMTracingError("A test needs at least one query, and one token of each reply.")

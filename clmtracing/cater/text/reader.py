@@ -16,8 +16,8 @@ from clmtracing.cater.text.tagger import load_tagger
 # Words on each side that are tagged with a site.
 _REACH = {"pos": 4, "dependency": 20}
 # A word of prose may have these around it. One with anything else is part of a name, a path or a quotation.
-_WORD = re.compile(r"([(*_]*)([A-Z]?[a-z]+)([*_)]*[.,;:!?]?[*_)]*)")
-_VERBATIM = re.compile(r"(`+).*?\1|\"[^\"\n]*\"|“[^”\n]*”", re.DOTALL)
+_WORD = re.compile(r"([(*_]*+)([A-Z]?[a-z]++)([*_)]*+[.,;:!?]?[*_)]*+)")
+_VERBATIM = re.compile(r'`++[^`]*+`+|"[^"\n]*"|“[^“”\n]*”|`+')
 
 
 class _Window(NamedTuple):
