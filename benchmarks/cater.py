@@ -7,6 +7,7 @@ The folder holds HumanEval.jsonl.gz, mbpp.jsonl and cosqa_functions.json. Code i
 on sentences of the Linux kernel's documentation. CoSQA and Python's documentation are the other sources.
 """
 
+import gc
 import json
 import random
 import re
@@ -92,6 +93,7 @@ def innocents(subject):
 
 def latency(subject):
     marker, rng, times = Marker(subject.rules), random.Random(0), []
+    gc.freeze()  # As the proxy does.
     for _ in range(21):
         texts = [one.text for one in rng.sample(subject.held_out, 200)]
         if subject.settings.kind == "text":

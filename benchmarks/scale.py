@@ -24,7 +24,6 @@ from clmtracing.workspace.roster import load_roster
 from clmtracing.workspace.watermarks import get_watermark
 from tests.servers import openai, running
 
-
 # A child starts with its parent's peak of memory, so a small process stands between.
 _MEASURED = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)

@@ -132,8 +132,9 @@ def cater_verify(
     rules, url, path = get_rules(workspace, name), as_url(suspect), Path(suspect).expanduser()
     finder, customers = finder_for(rules), ["", *list_customers(workspace, name)]
     if customer is not None:
-        if not (customers := [one for one in customers if normalise_name(one) == normalise_name(customer)]):
-            raise CLMTracingError(f"Nothing has been marked for a customer named {customer!r}.")
+        customers = [one for one in customers if normalise_name(one) == normalise_name(customer)]
+    if not customers:
+        raise CLMTracingError(f"Nothing has been marked for a customer named {customer!r}.")
     asked, length = rules.prompts, rules.settings.reply_tokens if reply_tokens is None else reply_tokens
     if min(queries, length) < 1:
         raise CLMTracingError("A test needs at least one query, and one token of each reply.")

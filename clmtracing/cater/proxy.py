@@ -4,6 +4,7 @@ A condition can depend on what follows a word, and code is rewritten only once i
 collected first, and then sent on in the same events, with all of a choice's text in the first of them.
 """
 
+import gc
 import json
 import re
 from collections import defaultdict
@@ -67,6 +68,7 @@ def proxy_app(upstream: httpx.URL, mark: Callable[[str, str], str], customer_hea
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        gc.freeze()  # Or now and then a reply would wait while every library's objects are looked over.
         async with client:
             yield
 

@@ -6,9 +6,11 @@ positions with chance at most e_k(p), the elementary symmetric polynomial. With 
 C(L, k) / q^k. Offering more symbols buys more matches only at their full price.
 """
 
+import copy
 import math
 import re
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +33,11 @@ class Tally:
         self._pooled = np.zeros((1, space.length, space.size), dtype=bool)
         self.bounds = np.ones(len(codes))
         self.matched = np.zeros(len(codes), dtype=np.uint8)  # positions matched in the view that gave the bound
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.bounds, other.matched = self.bounds.copy(), self.matched.copy()
+        return other
 
     def add(self, reply: str) -> None:
         views = read_views(self._space, reply)

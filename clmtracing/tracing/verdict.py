@@ -130,16 +130,19 @@ class Judge:
     def __init__(self, space: CodeSpace, roster: Roster, max_queries: int, registered: int | None = None) -> None:
         """`registered` counts every recipient, where `roster` shows only some."""
         self._space, self._roster, self._max_queries = space, roster, max_queries
-        self._triggered, self._fresh, self._controls = (
-            Tally(space, roster.codes, registered or len(roster.names), max_queries) for _ in range(3)
+        self._triggered, self._controls = (
+            Tally(space, roster.codes, registered or len(roster.names), max_queries) for _ in range(2)
         )
+        self._fresh = self._triggered  # They are one until an exposed trigger is heard, which halves the work.
         self.transcript: list[Exchange] = []
 
     def hear(self, exchange: Exchange) -> None:
         self.transcript.append(exchange)
         tally = self._controls if exchange.trigger is None else self._triggered
+        if exchange.exposed and self._fresh is tally:
+            self._fresh = tally.copy()
         tally.add(exchange.reply)
-        if exchange.trigger is not None and not exchange.exposed:
+        if exchange.trigger is not None and not exchange.exposed and self._fresh is not tally:
             self._fresh.add(exchange.reply)
         leading = [self._code(index) for index in np.flatnonzero(tally.bounds < SIGNS_BELOW).tolist()]
         exchange.marks = match_spans(exchange.reply, [*leading, *self._roster.typed.values()])
