@@ -31,7 +31,7 @@ from clmtracing.watermark.design import draw_design
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.sample_sources import load_samples
 
-CHECK_EVERY, BATCH, BATCH_STEPS = 4, 4, 3
+CHECK_EVERY, BATCH, BATCH_STEPS = 4, 4, 2
 
 
 @torch.no_grad()
@@ -77,15 +77,14 @@ def main(source=DEMO_MODEL):
     codes = [prepared.space.random_code(design.key.rng("code", number)) for number in range(BATCH)]
     one, several = (per_recipient.Batches(model, prepared, design, some) for some in (codes[:1], codes))
 
+    sparse, (steps, patch) = seconds(sparse_run, model, design, selection, one)
+    with patch.applied_to(model.architecture.parameters):
+        print(f"sparse: {sparse:.1f} s, {steps} steps, WSR {success_rates(model, design.triggers, codes[0], settings)}")
     single, together = (
         seconds(sparse_run, model, design, selection, batches, copies, lambda _, done: done == BATCH_STEPS)[0] / copies
         for batches, copies in ((one, 1), (several, BATCH))
     )
     print(f"{BATCH_STEPS} steps: {single:.1f} s alone, {together:.1f} s each in a batch ({single / together:.2f}x)")
-
-    sparse, (steps, patch) = seconds(sparse_run, model, design, selection, one)
-    with patch.applied_to(model.architecture.parameters):
-        print(f"sparse: {sparse:.1f} s, {steps} steps, WSR {success_rates(model, design.triggers, codes[0], settings)}")
     dense, steps = seconds(dense_run, model, design, selection, one)
     print(f"dense: {dense:.1f} s, {steps} steps, WSR {success_rates(model, design.triggers, codes[0], settings)}")
     print(f"{dense / sparse:.2f}x")

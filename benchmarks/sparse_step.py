@@ -37,7 +37,7 @@ class Sparse:
         self.attachment.enter_context(self.engine.attached())
 
     def backward(self, examples):
-        packed = pack([example.inputs for example in examples])
+        packed = pack([example.inputs for example in examples], balanced=True)
         self.engine.backward(cross_entropy(self.model, packed.hidden(self.model), packed.places, examples))
 
     def gradients(self):
@@ -55,7 +55,7 @@ class Forward:
 
     @torch.no_grad()
     def step(self, examples):
-        packed = pack([example.inputs for example in examples])
+        packed = pack([example.inputs for example in examples], balanced=True)
         cross_entropy(self.model, packed.hidden(self.model), packed.places, examples).item()
 
 

@@ -147,6 +147,16 @@ def test_packing_gives_each_sequence_the_states_it_has_alone(llama, sequences):
         torch.testing.assert_close(states, alone, atol=1e-4, rtol=1e-4)
 
 
+@given(st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=40).map(tuple), min_size=1, max_size=12))
+def test_in_balanced_bins_each_token_sees_its_own_sequence_alone(sequences):
+    packed = pack(sequences, sequences[:1], balanced=True)
+    for sequence, at in zip([*sequences, sequences[0]], packed.places, strict=True):
+        assert packed.tokens.flatten()[at].tolist() == list(sequence)
+        assert (
+            packed.visible.flatten(0, 1)[at[-1]].nonzero().flatten().tolist() == (at % packed.tokens.shape[1]).tolist()
+        )
+
+
 def test_a_shared_prefix_is_computed_once():
     prefix = tuple(range(40))
     assert pack([(*prefix, last) for last in range(100, 108)]).tokens.numel() == 48

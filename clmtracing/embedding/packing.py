@@ -20,7 +20,7 @@ from clmtracing.watermark.wrappers import Tokens
 
 # The bin width at which attention costs as much as all the rest of a small model.
 _ATTENTION_PARITY = 650
-_SEQUENCES_AT_ONCE = 24
+_SEQUENCES_AT_ONCE, _WORTH_SHARING = 24, 8
 
 
 @dataclass(frozen=True)
@@ -62,27 +62,31 @@ class _Reached(Exception):
     """Carries a module's input out of the forward pass."""
 
 
-def pack(*groups: Sequence[Tokens]) -> Packed:
-    """Each group gets bins of its own, and as many as any other, so that it can run through weights of its own."""
+Layout = list[list[Tokens]]
+"""Each bin's sequences."""
+
+
+def pack(*groups: Sequence[Tokens], balanced: bool = False) -> Packed:
+    """Each group gets bins of its own, and as many as any other, so that it can run through weights of its own.
+
+    `balanced` also tries dealing out whole branches, which leaves less padding where sequences share little.
+    """
     trees = [_tree(group) for group in groups]
     longest = max(len(sequence) for group in groups for sequence in group)
-
-    def layout(limit: int) -> tuple[Sequence[list[int]], int, int]:
-        starts, widths = zip(*(_fill_bins(*tree, limit) for tree in trees), strict=True)
-        return starts, max(map(len, starts)), max(widths)
-
-    layouts = map(layout, range(longest, longest + 257, 8))
-    all_starts, bins, width = min(layouts, key=lambda one: one[1] * one[2] * (one[2] + _ATTENTION_PARITY))
+    options = [[_fill_bins(*tree, limit) for tree in trees] for limit in range(longest, longest + 257, 8)]
+    for count in range(1, max(len(layout) for layout, _ in options[0]) + 1) if balanced else ():
+        options.append([_deal_branches(*tree, count) for tree in trees])
+    shapes = [(max(len(layout) for layout, _ in one), max(width for _, width in one), one) for one in options]
+    bins, width, chosen = min(shapes, key=lambda one: one[0] * one[1] * (one[1] + _ATTENTION_PARITY))
 
     tokens = np.zeros((len(groups) * bins, width), dtype=np.int64)
     positions = np.zeros_like(tokens)
     visible = np.tile(np.eye(width, dtype=bool), (len(tokens), 1, 1))
     places = {}
-    for number, ((ordered, shared), starts) in enumerate(zip(trees, all_starts, strict=True)):
-        for row, (first, last) in enumerate(pairwise([*starts, len(ordered)]), number * bins):
+    for number, (layout, _) in enumerate(chosen):
+        for row, sequences in enumerate(layout, number * bins):
             path, used = np.zeros(0, dtype=np.int64), 0
-            for index in range(first, last):
-                sequence, kept = ordered[index], shared[index] if index > first else 0
+            for sequence, kept in zip(*_tree(sequences), strict=True):
                 path = np.concatenate([path[:kept], np.arange(used, used + len(sequence) - kept)])
                 used += len(sequence) - kept
                 tokens[row, path], positions[row, path] = sequence, np.arange(len(sequence))
@@ -106,16 +110,33 @@ def _shared_length(first: Tokens, second: Tokens) -> int:
     return next((index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first))
 
 
-def _fill_bins(ordered: list[Tokens], shared: list[int], limit: int) -> tuple[list[int], int]:
-    """The first sequence of each bin, and the width of the fullest."""
-    starts, used, width = [0], 0, 0
-    for index, sequence in enumerate(ordered):
-        used += len(sequence) - shared[index]
+def _fill_bins(ordered: list[Tokens], shared: list[int], limit: int) -> tuple[Layout, int]:
+    """With the width of the fullest bin."""
+    layout: Layout = [[]]
+    used = width = 0
+    for sequence, kept in zip(ordered, shared, strict=True):
+        used += len(sequence) - kept
         if used > limit:
-            starts.append(index)
+            layout.append([])
             used = len(sequence)
+        layout[-1].append(sequence)
         width = max(width, used)
-    return starts, width
+    return layout, width
+
+
+def _deal_branches(ordered: list[Tokens], shared: list[int], count: int) -> tuple[Layout, int]:
+    """The largest branch first, each into the emptiest of `count` bins."""
+    starts = [index for index, kept in enumerate(shared) if kept < _WORTH_SHARING]
+    branches = [ordered[start:end] for start, end in pairwise([*starts, len(ordered)])]
+    layout: Layout = [[] for _ in range(min(count, len(branches)))]
+    for branch in sorted(branches, key=_size, reverse=True):
+        min(layout, key=_size).extend(branch)
+    return layout, max(map(_size, layout))
+
+
+def _size(sequences: Sequence[Tokens]) -> int:
+    ordered, shared = _tree(sequences)
+    return sum(map(len, ordered)) - sum(shared)
 
 
 @torch.no_grad()

@@ -140,7 +140,7 @@ def _loss(
     base_states: Tensor | None,
 ) -> Loss:
     """Summed over the copies: cross-entropy on every reply or, given the base's states, KL in its place on samples."""
-    packed = pack(*([example.inputs for example in (*own, *negatives, *samples)] for own in marked))
+    packed = pack(*([example.inputs for example in (*own, *negatives, *samples)] for own in marked), balanced=True)
     rows = len(packed.places) // len(marked)
 
     def loss() -> tuple[Tensor, dict[str, float]]:
