@@ -52,7 +52,7 @@ def main(source=DEMO_MODEL):
         print(
             label,
             "correlates in S_w and S_p:",
-            [np.corrcoef(*pair)[0, 1].round(2) for pair in zip(every["full"], every[label], strict=True)],
+            [f"{np.corrcoef(*pair)[0, 1]:.2f}" for pair in zip(every["full"], every[label], strict=True)],
         )
 
 

@@ -1,13 +1,14 @@
 """How far a fine-tune would move each weight, worked out for one block at a time.
 
 A real fine-tune holds a second model, its gradients and Adam's state. Here the weights stay the base's, so every
-batch's gradient is known without taking a step. Only each block's input is kept on the way up. On the way down, a block
-is run again on each batch, and Adam is played over those gradients for that block's tensors alone.
+batch's gradient is known without taking a step. On the way up, each block's input goes to a temporary file. On the way
+down, a block is run again on each batch, and Adam is played over those gradients for that block's tensors alone.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -28,35 +29,43 @@ def blockwise_movements(
     """Each layer's name, and |w_tuned - w_base| for each of the fine-tunes in `runs`. The top block comes first."""
     blocks, lowest = model.architecture.blocks, min(linear.block for linear in linears)
     progress(Update("Scoring", 0, len(blocks) - lowest))
-    descents = [[_Descent(model, batch) for batch in batches] for batches in runs]
-    for done, index in enumerate(reversed(range(lowest, len(blocks))), 1):
-        weights = {linear.name: linear.module.weight for linear in linears if linear.block == index}
-        moved = [_play_adam(blocks[index], list(weights.values()), some, learning_rate) for some in descents]
-        for name in weights:
-            yield name, [movements.pop(0) for movements in moved]
-        progress(Update("Scoring", done, len(blocks) - lowest))
+    with ExitStack() as files:
+        descents = [[_Descent(model, batch, files.enter_context(TemporaryFile())) for batch in some] for some in runs]
+        for done, index in enumerate(reversed(range(lowest, len(blocks))), 1):
+            weights = {linear.name: linear.module.weight for linear in linears if linear.block == index}
+            moved = [_play_adam(blocks[index], list(weights.values()), some, learning_rate) for some in descents]
+            for name in weights:
+                yield name, [movements.pop(0) for movements in moved]
+            progress(Update("Scoring", done, len(blocks) - lowest))
 
 
 class _Descent:
     """One batch's backward pass, which waits between blocks."""
 
-    def __init__(self, model: Model, examples: Sequence[Example]) -> None:
-        self._calls: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
-        packed, tops = pack([example.inputs for example in examples]), []
+    def __init__(self, model: Model, examples: Sequence[Example], file: IO[bytes]) -> None:
+        self._file, packed, tops = file, pack([example.inputs for example in examples]), []
+        self._calls: list[tuple[Sequence[Any], dict[str, Any]]] = []
+
+        def keep(block: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            file.write(arguments[0].contiguous().cpu().view(torch.uint8).numpy().data)
+            self._calls.append((arguments[1:], options))
+
+        def top(block: nn.Module, arguments: object, output: Tensor | tuple[Tensor, ...]) -> None:
+            tops.append(_states(output).requires_grad_())
+
         with ExitStack() as hooks:
             for block in model.architecture.blocks:
-                keep = block.register_forward_pre_hook(lambda _, *call: self._calls.append(call), with_kwargs=True)
-                hooks.enter_context(keep)
-            hooks.enter_context(
-                block.register_forward_hook(lambda *call: tops.append(_states(call[2]).requires_grad_()))
-            )
+                hooks.enter_context(block.register_forward_pre_hook(keep, with_kwargs=True))
+            hooks.enter_context(block.register_forward_hook(top))
             loss = cross_entropy(model, packed.hidden(model), packed.places, examples)
         (self._grad,) = torch.autograd.grad(require_finite(loss), tops)
 
     def through(self, block: nn.Module, weights: Sequence[Tensor]) -> Sequence[Tensor]:
         """Go down through the next block, and give the gradients of these weights of it."""
-        (states, *arguments), options = self._calls.pop()
-        states = states.detach().requires_grad_()
+        (arguments, options), like = self._calls.pop(), self._grad
+        self._file.seek(len(self._calls) * like.nbytes)
+        states = torch.frombuffer(bytearray(self._file.read(like.nbytes)), dtype=like.dtype).view(like.shape)
+        states = states.to(like.device).requires_grad_()
         try:
             for weight in weights:
                 weight.requires_grad_()
