@@ -28,15 +28,20 @@ def notice(kind: str, title: str, *lines: str) -> None:
 
 def before_and_after(before: str, after: str) -> None:
     """Side by side, with the words that differ marked."""
-    words = [re.split(r"(\W)", text) for text in (before, after)]
-    spans = SequenceMatcher(None, *words).get_opcodes()
-    for side, (column, title) in enumerate(zip(st.columns(2), ("Before", "After"), strict=True)):
-        parts = (
-            (span[0], html.escape("".join(words[side][span[1 + 2 * side] : span[2 + 2 * side]]))) for span in spans
+    old, new = (re.split(r"(\W)", text) for text in (before, after))
+    spans = SequenceMatcher(None, old, new).get_opcodes()
+    sides = {
+        "Before": [(change, "".join(old[start:end])) for change, start, end, _, _ in spans],
+        "After": [(change, "".join(new[start:end])) for change, _, _, start, end in spans],
+    }
+    for column, (title, parts) in zip(st.columns(2), sides.items(), strict=True):
+        shown = (
+            html.escape(text) if kind == "equal" else f"<mark>{html.escape(text)}</mark>"
+            for kind, text in parts
+            if text
         )
-        body = "".join(text if change == "equal" or not text else f"<mark>{text}</mark>" for change, text in parts)
         column.write(title)
-        column.html(f'<pre class="rewritten">{body}</pre>')
+        column.html(f'<pre class="rewritten">{"".join(shown)}</pre>')
 
 
 def show_error(error: BaseException) -> None:

@@ -29,7 +29,8 @@ _SET_SIZES = range(2, 5)
 
 def read_synonyms(file: str) -> list[Equivalents]:
     """One set a line. Where any line has commas or the like, all must, so that a title is not taken for a set."""
-    text, sets, seen = read_text(Path(file).expanduser()).lower(), [], set()
+    text, seen = read_text(Path(file).expanduser()).lower(), set()
+    sets: list[Equivalents] = []
     separator = "[,;|\t]" if re.search("[,;|\t]", text) else r"\s"
     for number, line in enumerate(text.splitlines(), 1):
         words = tuple(filter(None, (cell.strip().strip('"') for cell in re.split(separator, line))))
