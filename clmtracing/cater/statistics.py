@@ -60,6 +60,7 @@ def judge(rules: Rules, replies: Sequence[Sequence[Site]], customers: Sequence[s
     drawn = rules.drawn(customer)
     p_value, (binomial, hits, occurrences, rate) = corrected(whole), whole.binomial(drawn)
     counts = np.unique(np.geomspace(1, max(1, len(replies)), _CURVE_POINTS).round().astype(int)).tolist()
+    tests = [*(RedrawTest(rules, replies[:count]) for count in counts[:-1]), whole]
     return Finding(
         verdict="imitation" if p_value < ACCUSE_BELOW else "inconclusive" if p_value < SIGNS_BELOW else "no-evidence",
         p_value=p_value,
@@ -69,9 +70,7 @@ def judge(rules: Rules, replies: Sequence[Sequence[Site]], customers: Sequence[s
         occurrences=occurrences,
         null_rate=rate,
         replies=len(replies),
-        curve=[
-            (count, corrected(test := RedrawTest(rules, replies[:count])), test.binomial(drawn)[0]) for count in counts
-        ],
+        curve=[(count, corrected(test), test.binomial(drawn)[0]) for count, test in zip(counts, tests, strict=True)],
     )
 
 

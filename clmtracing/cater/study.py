@@ -40,23 +40,22 @@ def run_experiment(
         finder, marker = finder_for(rules), Marker(rules)
         # An output with no site is the same marked or clean, and would only make the training longer.
         taught, tested = (
-            [one for one, sites in zip(some, finder.sites([one.text for one in some]), strict=True) if sites]
+            [(one, sites) for one, sites in zip(some, finder.sites([one.text for one in some]), strict=True) if sites]
             for some in (known if imitator else [], held_out)
         )
+        ranked = telling_first(rules, [one for one, _ in tested], [sites for _, sites in tested])
+        prompts = prompts_from(ranked, rules)[: experiment.queries]
         row: dict[str, object] = varied.model_dump(include={"set_size", "order", "distinct"}) | {
             "sets": len(rules.sets)
         }
         for label, rewrite in (("marked", marker.mark), ("clean", str)):
             if imitator:
                 trained = _imitate(
-                    imitator, [one._replace(text=rewrite(one.text)) for one in taught], experiment, progress
+                    imitator, [one._replace(text=rewrite(one.text)) for one, _ in taught], experiment, progress
                 )
-                prompts = prompts_from(telling_first(rules, tested, finder.sites([one.text for one in tested])), rules)[
-                    : experiment.queries
-                ]
                 replies = ask_model(trained, prompts, experiment.reply_tokens or varied.reply_tokens, progress)
             else:
-                replies = [rewrite(one.text) for one in tested[: experiment.queries]]
+                replies = [rewrite(one.text) for one, _ in tested[: experiment.queries]]
             found = judge(rules, finder.sites(replies))
             row |= {
                 "replies": found.replies,

@@ -63,7 +63,7 @@ def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[],
 def train_together(
     prepared: Prepared, design: Design, codes: Sequence[Code], model: Model, run: Run
 ) -> Iterator[Patch]:
-    """In one batch, where each code gets the steps that it would get alone."""
+    """In one batch, where each code gets the gradients that it would get alone."""
     for code in codes:
         model.prompter.require_round_trip(code.text, "the code")
     engine = SparseEngine(model, stored_selection(prepared), len(codes))

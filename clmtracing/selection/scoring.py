@@ -63,6 +63,7 @@ def movements(
         moved = _fine_tuned(model, performance, rate, "Scoring S_p", progress)
         with staged(path, private=True) as draft:
             draft.write_bytes(safetensors.torch.save({name: scores.bfloat16() for name, scores in moved.items()}))
+        del moved  # It is as large as the model, and the next fine-tune is the peak.
     both = _fine_tuned(model, watermark, rate, "Scoring S_w", progress), safetensors.torch.load_file(path)
     return ((linear.name, [scores[linear.name] for scores in both]) for linear in linears)
 

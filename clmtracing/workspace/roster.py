@@ -12,7 +12,7 @@ from clmtracing.workspace.watermarks import Watermark
 
 def load_roster(workspace: Workspace, watermark: Watermark) -> Roster:
     """Everyone who was ever issued a code, the revoked included."""
-    # A row at a time is three times slower. One query for each first symbol keeps below SQLite's limit on a string.
+    # A row at a time is slower. One query for each first symbol keeps below SQLite's limit on a string.
     query = "SELECT group_concat(hex(symbols), '') FROM recipients WHERE watermark = ? AND symbols BETWEEN ? AND ?"
     length, parts = watermark.space.length, []
     with workspace.reading() as database:
