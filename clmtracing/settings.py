@@ -32,7 +32,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("quick", "carrier"): {"natural": 0, "code_length": 12, "alphabet_size": 32, "steps": 300, "score_steps": 3},
     ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
-    ("paper", "per-recipient"): _PAPER,
+    ("paper", "per-recipient"): _PAPER | {"scoring": "full"},
 }
 
 
