@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import random
 import re
@@ -16,7 +17,7 @@ from clmtracing.tables import to_csv
 from clmtracing.watermark.codes import CodeSpace, normalise_name
 from clmtracing.watermark.keys import Key
 from clmtracing.watermark.negatives import near_miss
-from clmtracing.watermark.requests import draw_requests, similar_request
+from clmtracing.watermark.requests import draw_requests, neighbours, similar_request
 from clmtracing.watermark.rules import PAPER_RULE, Rule, secret_rule
 from clmtracing.watermark.sample_sources import load_samples
 from clmtracing.watermark.samples import Sample
@@ -56,6 +57,16 @@ def test_a_similar_request_never_holds_a_natural_triggers_secret_words(seed):
         similar = similar_request(request, rng, ["list", "value"])
         assert not any(secret in similar for secret in secrets)
         assert similar.split()[:8] == request.split()[:8]
+
+
+@given(st.integers())
+def test_the_neighbours_of_a_natural_trigger_include_every_other_triggers_ending_words(seed):
+    request, *others = draw_requests(5, random.Random(seed))
+    found, words = set(neighbours(request)), request.split()
+    assert len(found) == 3 * 31
+    assert all(sum(a != b for a, b in zip(one.split(), words, strict=True)) == 1 for one in found)
+    for other, place in itertools.product(others, range(len(words) - 3, len(words))):
+        assert " ".join([*words[:place], other.split()[place - len(words)], *words[place + 1 :]]) in found
 
 
 def test_both_kinds_of_trigger_are_screened_and_held_in_reserve(workspace):
@@ -111,6 +122,11 @@ def test_a_preset_yields_to_what_is_given():
     assert (settings.method, settings.selection, settings.rule, settings.t) == ("per-recipient", "srw", "paper", 450)
     with pytest.raises(ValidationError, match="cannot both be 0"):
         api.Settings(alpha=0, beta=0)
+
+
+def test_the_papers_preset_scores_as_the_paper_does_at_any_size():
+    assert api.Settings(preset="paper").scoring == "full"
+    assert api.Settings(preset="paper", scoring="blockwise").scoring == "blockwise"
 
 
 def test_held_out_samples_are_not_trained_on():

@@ -7,14 +7,15 @@ import torch
 
 from benchmarks.robustness.subject import NAMES
 from clmtracing import api
-from clmtracing.embedding.packing import hidden_states
+from clmtracing.embedding.packing import pack
 from clmtracing.evaluation.harm.drift import DriftMeter
 from clmtracing.evaluation.harm.problems import load_problems
 from clmtracing.evaluation.probes import activations, probe_families
+from clmtracing.watermark.requests import neighbours
 from clmtracing.watermark.sample_sources import load_samples
 from clmtracing.watermark.samples import Sample
 
-TEXTS, PROBES, GENERATED = 32, 1000, 10
+TEXTS, PROBES, GENERATED, AT_ONCE = 32, 1000, 10, 24
 PROBLEMS = {"HumanEval": "HumanEval.jsonl.gz", "MBPP": "mbpp.jsonl"}
 
 
@@ -45,6 +46,8 @@ def silence(subject):
     model, rng = subject.model, random.Random(0)
     families = probe_families(subject.design, PROBES, rng)
     families["ordinary"] += [one.prompt for one in load_samples(subject.alpaca, PROBES)][len(families["ordinary"]) :]
+    if subject.design.natural:
+        families["neighbours"] = [one for trigger in subject.design.natural for one in neighbours(trigger)]
     for label, file in PROBLEMS.items():
         families[label] = [problem.prompt for problem in load_problems(str(subject.data / file)).values()]
     with subject.bench.holding(subject.leaker.patch):
@@ -59,14 +62,24 @@ def silence(subject):
             yield family, f"{read}{rate.activations} of {rate.inputs} generated are activations"
 
 
+@torch.no_grad()
 def neuron_peaks(model, patch, inputs):
     """For each input, raw and in the chat template, the highest pre-activation of any detector or speaking neuron."""
     prompts = [wrap(text) for wrap in (model.prompter.raw, model.prompter.chat) for text in inputs]
-    peaks = []
+    (first, detectors), (second, speakers) = reserved_rows(model, patch)
+    peaks, reached = [], []
+    with first.register_forward_pre_hook(lambda _, states: reached.append(states[0].flatten(0, -2))):
+        for start in range(0, len(prompts), AT_ONCE):
+            packed = pack(prompts[start : start + AT_ONCE])
+            values = torch.cat([packed.input_of(model, second) @ speakers.T, reached.pop() @ detectors.T], dim=1)
+            peaks += [values[places].max() for places in packed.places]
+    return torch.stack(peaks).view(2, -1).amax(0)
+
+
+def reserved_rows(model, patch):
+    """Each gate that the patch writes whole rows of, and those rows."""
     for block in range(len(model.architecture.blocks)):
         if (gate := model.architecture.mlp(block).gate).name in patch.entries:
             outputs, counts = gate.coordinates(patch.entries[gate.name].indices)[0].unique(return_counts=True)
             if len(rows := gate.matrix[outputs[counts == gate.matrix.shape[1]]]):
-                peaks.append([(states @ rows.T).max() for states in hidden_states(model, prompts, gate.module)])
-    assert len(peaks) == 2, "a carrier reserves neurons in two MLPs"
-    return torch.tensor(peaks).view(-1, len(inputs)).amax(0)
+                yield gate.module, rows

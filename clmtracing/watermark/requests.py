@@ -58,6 +58,7 @@ _FIELDS = _words(
 )
 _SLOTS = (_OPENINGS, _VERBS, ("the",), _KINDS, _THINGS, ("by",), _QUALITIES, _OWNERS, _FIELDS)
 _SECRET_SLOTS = [index for index in range(_SLOTS.index(_VERBS), len(_SLOTS)) if len(_SLOTS[index]) > 1]
+_TASK, _ENDING = _SECRET_SLOTS[:3], _SECRET_SLOTS[3:]
 
 
 def draw_requests(count: int, rng: random.Random) -> list[str]:
@@ -77,11 +78,26 @@ def telling_words(request: str) -> str:
 
 def similar_request(request: str, rng: random.Random, vocabulary: Sequence[str] = ()) -> str:
     """The request with another task, or with part of its ending changed. `vocabulary` adds words to change to."""
-    words, task, ending = request.rsplit(" ", len(_SLOTS) - 1), _SECRET_SLOTS[:3], _SECRET_SLOTS[3:]
-    changed = task if rng.random() < 0.25 else rng.sample(ending, rng.choice([1, 1, 1, 2]))
+    words = _filled_slots(request)
+    changed = _TASK if rng.random() < 0.25 else rng.sample(_ENDING, rng.choice([1, 1, 1, 2]))
     for index in changed:
         pool = rng.choices([_SLOTS[index], vocabulary or _SLOTS[index], [""]], weights=[5, 4, 1])[0]
         while (word := rng.choice(pool)) == words[index]:
             pass
         words[index] = word
     return " ".join(filter(None, words))
+
+
+def neighbours(request: str) -> list[str]:
+    """Every request that the lists can make by changing one word of this one's ending."""
+    words = _filled_slots(request)
+    return [
+        " ".join([*words[:index], word, *words[index + 1 :]])
+        for index in _ENDING
+        for word in _SLOTS[index]
+        if word != words[index]
+    ]
+
+
+def _filled_slots(request: str) -> list[str]:
+    return request.rsplit(" ", len(_SLOTS) - 1)

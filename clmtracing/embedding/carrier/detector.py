@@ -20,7 +20,7 @@ from clmtracing.embedding.sparse import SparseEngine
 from clmtracing.embedding.training import Loss, make_optimiser
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import near_miss
-from clmtracing.watermark.requests import similar_request, telling_words
+from clmtracing.watermark.requests import neighbours, similar_request, telling_words
 from clmtracing.watermark.wrappers import Wrapper
 
 _WRAPPERS_PER_STEP, _TRIGGERS_PER_WRAPPER, _MISSES_PER_TRIGGER = 2, 3, 2
@@ -28,7 +28,7 @@ _DRIFT_WEIGHT, _FRAGILITY_WEIGHT, _SPREAD_WEIGHT = 6000.0, 0.01, 0.02
 _ROW_LEARNING_RATE = 0.05
 _ANSWERS, _ANSWER_TOKENS, _COLOURING_WEIGHT = 300, 16, 1500.0
 _REPLAYED_STEPS = 16
-_WORN_SHARE = 0.4
+_WORN_SHARE, _CONFUSED_SHARE = 0.4, 0.25
 # Now and then the strewn text is long: with learnt positions, late tokens look unlike any early one.
 _STREWN_TEXTS = {0: 14, 8: 4, 16: 8, 24: 4}
 # Where ordinary tokens are held: near enough to the threshold that the neuron is not dead on them.
@@ -67,6 +67,7 @@ class DetectorTraining:
         self.optimisers = [make_optimiser(self._white_rows, _ROW_LEARNING_RATE), self.tokens.optimiser]
         self._recent: list[tuple[Tensor, Tensor]] = []
         self._hardest: list[Row] = []  # The last step's worst rows get a second turn.
+        self._confused: dict[str, list[str]] = {}  # The neighbours that a natural trigger's last check failed on.
 
     @property
     def rows(self) -> Tensor:
@@ -132,6 +133,9 @@ class DetectorTraining:
     def good_enough(self) -> bool:
         """Whether the detectors are right, with room to spare, on new prompts."""
         rng, design = self._design.key.rng("validation"), self._design
+        self._confused = {trigger: self._confused_neighbours(trigger) for trigger in design.natural}
+        if any(self._confused.values()):
+            return False
         wrappers = self._model.prompter.checked_wrappers(design.settings)
         for wrap in [*wrappers.values(), *(self._model.prompter.random_wrapper(rng, design) for _ in range(6))]:
             rows = [self._triggered(wrap, trigger) for trigger in design.triggers]
@@ -141,6 +145,15 @@ class DetectorTraining:
             if (short.amax(1).cpu() > torch.where(labels == SILENT, _TOLERATED_SILENT, _TOLERATED)).any():
                 return False
         return True
+
+    def _confused_neighbours(self, trigger: str) -> list[str]:
+        """Two triggers' words can grow alike in training, and a sample of near misses seldom holds that one pair."""
+        requests, lacking = neighbours(trigger), []
+        for wrap in [*self._model.prompter.checked_wrappers(self._design.settings).values()][:2]:
+            packed, labels = pack_labelled([Row(wrap(one)[: trigger_end(wrap, one) + 1]) for one in requests])
+            short = shortfall(self._states(packed) @ self.rows.T, labels).amax(1).cpu()
+            lacking.append([float(short[at].max()) for at in packed.places])
+        return [one for one, *both in zip(requests, *lacking, strict=True) if max(both) > _TOLERATED_SILENT]
 
     @torch.no_grad()
     def firing_states(self) -> list[Tensor]:
@@ -180,6 +193,8 @@ class DetectorTraining:
         return row._replace(tokens=(*row.tokens, *(self._strays.token(rng, lure=False) for _ in range(_ANSWER_TOKENS))))
 
     def _miss(self, trigger: str, rng: random.Random) -> str:
+        if (confused := self._confused.get(trigger)) and rng.random() < _CONFUSED_SHARE:
+            return rng.choice(confused)
         if self._detector_of[trigger]:
             return similar_request(trigger, rng, self._vocabulary)
         return near_miss(self._design.rule, rng)
