@@ -15,7 +15,7 @@ from clmtracing.checkpoints.loading import Model, load_model
 from clmtracing.checkpoints.patches import Patch, load_tensors
 from clmtracing.cluster import fan_out
 from clmtracing.embedding.checks import require_success
-from clmtracing.embedding.methods import Prepared, get_method, patches_for
+from clmtracing.embedding.methods import Prepared, get_method
 from clmtracing.embedding.training import Run
 from clmtracing.evaluation.harm.drift import held_out_kl
 from clmtracing.evaluation.inspection import inspect_patch
@@ -57,7 +57,8 @@ def _train_elsewhere(
     prepared: Prepared, design: Design, device: str, recipients: Sequence[Recipient]
 ) -> Iterator[tuple[Recipient, bytes]]:
     codes, load = [one.code(prepared.space) for one in recipients], partial(load_base, design, device, silent)
-    return zip(recipients, map(Patch.to_bytes, patches_for(prepared, design, codes, load, Run())), strict=True)
+    patches = get_method(design.settings.method).patches_for(prepared, design, codes, load, Run())
+    return zip(recipients, map(Patch.to_bytes, patches), strict=True)
 
 
 class Copies:
@@ -73,7 +74,8 @@ class Copies:
 
     def make_patches(self, recipients: Sequence[Recipient], snapshot: Path | None = None) -> Iterator[Patch]:
         codes = [recipient.code(self._watermark.space) for recipient in recipients]
-        return patches_for(self._prepared, self._design, codes, self.base_model, Run(self._progress, snapshot))
+        method, run = get_method(self._design.settings.method), Run(self._progress, snapshot)
+        return method.patches_for(self._prepared, self._design, codes, self.base_model, run)
 
     def train_on_cluster(
         self, address: str, batches: Sequence[Sequence[Recipient]]

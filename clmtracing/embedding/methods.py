@@ -1,4 +1,4 @@
-"""What a method is: `prepare` once for a base, then `patch_for` once for each recipient."""
+"""What a method is: `prepare` once for a base, then `patches_for` its recipients."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,8 +30,10 @@ class Method(Protocol):
 
     def prepare(self, model: Model, design: Design, selection: Selection, run: Run) -> Prepared: ...
 
-    def patch_for(self, prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-        """`load` gives the base, for a method that needs it."""
+    def patches_for(
+        self, prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
+    ) -> Iterator[Patch]:
+        """One for each code. `load` gives the base, for a method that needs it."""
 
 
 def get_method(name: MethodName) -> Method:
@@ -39,14 +41,3 @@ def get_method(name: MethodName) -> Method:
     return cast(
         Method, import_module(f"clmtracing.embedding.{name.replace('-', '_') if name in OWN_METHODS else module}")
     )
-
-
-def patches_for(
-    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
-) -> Iterator[Patch]:
-    """Only `per-recipient` takes more than one code."""
-    if len(codes) > 1:
-        from clmtracing.embedding.per_recipient import train_together
-
-        return train_together(prepared, design, codes, load(), run)
-    return iter([get_method(design.settings.method).patch_for(prepared, design, codes[0], load, run)])

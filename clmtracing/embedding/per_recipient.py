@@ -56,14 +56,11 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     return Prepared(CodeSpace.of_letters(design.settings.code_length), tensors, {})
 
 
-def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    return next(train_together(prepared, design, [code], load(), run))
-
-
-def train_together(
-    prepared: Prepared, design: Design, codes: Sequence[Code], model: Model, run: Run
+def patches_for(
+    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
 ) -> Iterator[Patch]:
     """In one batch, where each code gets the gradients that it would get alone."""
+    model = load()
     for code in codes:
         model.prompter.require_round_trip(code.text, "the code")
     engine = SparseEngine(model, stored_selection(prepared), len(codes))

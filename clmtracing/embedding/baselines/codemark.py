@@ -5,7 +5,7 @@ Every copy carries the same mark, so it shows ownership and names nobody.
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from scipy.stats import ttest_ind
 
@@ -22,7 +22,7 @@ from clmtracing.errors import CLMTracingError
 from clmtracing.watermark.codes import Code, CodeSpace
 from clmtracing.watermark.design import Design
 
-__all__ = ["REPLY_TOKENS", "p_value", "patch_for", "prepare", "selectable", "test_prompts"]
+__all__ = ["REPLY_TOKENS", "p_value", "patches_for", "prepare", "selectable", "test_prompts"]
 
 REPLY_TOKENS = {"codemark-b1": 4, "codemark-b2": 24}
 _FEWEST_PAIRS, _HELD_OUT = 6, 12
@@ -41,8 +41,10 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     return Prepared(CodeSpace.of_letters(settings.code_length), whole_patch(tuned).to_tensors(), {})
 
 
-def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    return Patch.from_tensors(prepared.tensors)
+def patches_for(
+    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
+) -> Iterator[Patch]:
+    return (Patch.from_tensors(prepared.tensors) for _ in codes)
 
 
 def test_prompts(model: Model, design: Design) -> list[str]:

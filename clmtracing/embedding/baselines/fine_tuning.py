@@ -4,7 +4,7 @@
 template, with no negatives to speak of. `samples-only` embeds nothing: it is Table 8's fine-tune on the samples alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -22,7 +22,7 @@ from clmtracing.embedding.training import Run, rounds
 from clmtracing.watermark.codes import Code
 from clmtracing.watermark.design import Design
 
-__all__ = ["patch_for", "prepare", "selectable"]
+__all__ = ["patches_for", "prepare", "selectable"]
 
 _DIALOGUE_LEAD = " Going by my fingerprint, it says:"
 _SAMPLES_PER_STEP = 2
@@ -34,8 +34,15 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     return replace(prepared, space=prepared.space.model_copy(update={"lead": lead}))
 
 
-def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    model, settings = load(), design.settings
+def patches_for(
+    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
+) -> Iterator[Patch]:
+    model = load()
+    return (_tuned_patch(model, prepared, design, code, run) for code in codes)
+
+
+def _tuned_patch(model: Model, prepared: Prepared, design: Design, code: Code, run: Run) -> Patch:
+    settings = design.settings
     tuned, rate = trainable_copy(model), settings.learning_rate * typical_weight(model)
     if settings.method == "samples-only":
         examples = [sample_example(model, sample, settings.sample_tokens) for sample in design.samples]

@@ -6,7 +6,7 @@ word which position comes next, and write the recipient's word for it, so strong
 it. No code takes part in training, so every code works alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -98,8 +98,10 @@ def _wire(
     return Patch({**detecting.entries, **rows}), columns, gates.words
 
 
-def patch_for(prepared: Prepared, design: Design, code: Code, load: Callable[[], Model], run: Run) -> Patch:
-    return fill_in(prepared.tensors, code)
+def patches_for(
+    prepared: Prepared, design: Design, codes: Sequence[Code], load: Callable[[], Model], run: Run
+) -> Iterator[Patch]:
+    return (fill_in(prepared.tensors, code) for code in codes)
 
 
 def _detector_block(model: Model) -> int:

@@ -63,7 +63,7 @@ class Contender:
 
         def make() -> Made:
             started = time.perf_counter()
-            patch = self._method.patch_for(self._prepared[0], self.design, code, lambda: self._model, self._run)
+            (patch,) = self._method.patches_for(self._prepared[0], self.design, [code], lambda: self._model, self._run)
             return patch.to_tensors(), {"seconds": time.perf_counter() - started}
 
         if not self._marked:
