@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from clmtracing.errors import CLMTracingError
 
+MAX_INPUT_BYTES = 200_000_000
+
 
 @contextmanager
 def staged(target: Path, *, private: bool = False) -> Iterator[Path]:
@@ -27,6 +29,12 @@ def require_unused(target: Path) -> None:
     """Refuse a path that holds anything. An empty folder counts as unused."""
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise CLMTracingError(f"{target} already exists, and nothing is ever overwritten: choose another path.")
+
+
+def require_size(name: str, *files: Path) -> None:
+    """Refuse, before reading them, files that are too large together."""
+    if sum(file.stat().st_size for file in files if file.is_file()) > MAX_INPUT_BYTES:
+        raise CLMTracingError(f"{name} is over {MAX_INPUT_BYTES // 10**6} MB: split it.")
 
 
 def write_folder(target: Path, files: Mapping[str, str], *, private: bool = False) -> list[Path]:

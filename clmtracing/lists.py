@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from clmtracing.errors import CLMTracingError
-from clmtracing.files import decode_text, read_text
+from clmtracing.files import decode_text, read_text, require_size
 from clmtracing.tables import SEPARATORS, read_rows
 
 RECIPIENT_HEADERS = (
@@ -15,14 +15,12 @@ RECIPIENT_HEADERS = (
 )  # fmt: skip
 URL_HEADERS = ("url", "urls", "endpoint", "endpoints", "suspect", "suspects", "address")
 WHOLE_LINE = "whole-line"
-MAX_LIST_BYTES = 200_000_000
 MAX_LIST_LINES = 2_000_000
 _HEADER_SEARCH_ROWS = 12
 
 
 def read_list(path: Path, headers: Sequence[str], column: str | None = None) -> list[str]:
-    if path.stat().st_size > MAX_LIST_BYTES:
-        raise CLMTracingError(f"{path.name} is over {MAX_LIST_BYTES // 10**6} MB: split it.")
+    require_size(path.name, path)
     return parse_list(read_text(path), headers, column)
 
 

@@ -4,14 +4,16 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
+from typing import TypeVar
 
 from clmtracing.errors import CLMTracingError, explain
 from clmtracing.files import decode_text, read_text
 from clmtracing.tables import SEPARATORS, read_rows
 
 SUFFIXES = {".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".parquet", ".txt"}
+Converted = TypeVar("Converted")
 
 
 def read_records(source: str, split: str, fields: Set[str] = frozenset({"task_id"})) -> Iterable[object]:
@@ -21,9 +23,9 @@ def read_records(source: str, split: str, fields: Set[str] = frozenset({"task_id
     path = Path(source).expanduser()
     match path.suffix.lower():
         case ".json" | ".jsonl" | ".ndjson":
-            return _json_records(read_text(path), path.name)
+            return json_records(read_text(path), path.name)
         case ".gz":
-            return _json_records(decode_text(_unzip(path), path.name), path.name)
+            return json_records(decode_text(_unzip(path), path.name), path.name)
         case ".csv" | ".tsv":
             return _csv_records(read_text(path), path.name, fields)
         case ".parquet":
@@ -35,6 +37,15 @@ def read_records(source: str, split: str, fields: Set[str] = frozenset({"task_id
     return _hub_records(source, split)
 
 
+def convert_each(records: Iterable[object], source: str, convert: Callable[[object], Converted]) -> Iterator[Converted]:
+    """An error names its record."""
+    for number, record in enumerate(records, 1):
+        try:
+            yield convert(record)
+        except CLMTracingError as error:
+            raise CLMTracingError(f"Record {number} of {source}: {error}.") from error
+
+
 def _unzip(path: Path) -> bytes:
     try:
         return gzip.decompress(path.read_bytes())
@@ -42,7 +53,7 @@ def _unzip(path: Path) -> bytes:
         raise CLMTracingError(f"{path.name} is not a whole gzip file.") from error
 
 
-def _json_records(text: str, name: str) -> Iterator[object]:
+def json_records(text: str, name: str) -> Iterator[object]:
     """The records of a JSON array or of JSON Lines, since either is often saved under the other's suffix."""
     decoder, content, end = json.JSONDecoder(), re.compile(r"\S"), 0
     while start := content.search(text, end):

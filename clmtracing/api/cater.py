@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from clmtracing.api.opening import open_model
 from clmtracing.cater.corpus import marked_file, read_corpus
 from clmtracing.cater.findings import Finding
 from clmtracing.cater.marking import Marker, finder_for
@@ -12,7 +13,6 @@ from clmtracing.cater.overview import Overview, overview
 from clmtracing.cater.questions import ask_endpoint, ask_model, prompts_from
 from clmtracing.cater.rules import Prompt
 from clmtracing.cater.settings import CaterSettings, Experiment
-from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.errors import CLMTracingError, SuspectError
 from clmtracing.files import require_unused, staged
 from clmtracing.listening import Listener
@@ -30,8 +30,6 @@ from clmtracing.workspace.store import Workspace
 
 if TYPE_CHECKING:
     import httpx
-
-    from clmtracing.checkpoints.loading import Model
 
 QUERIES = 500
 _SECONDS_PER_QUERY = 30
@@ -147,7 +145,7 @@ def cater_verify(
     elif (path.exists() or path.suffix.lower() in SUFFIXES) and not (path / "config.json").exists():
         replies = [sample.text for sample in read_corpus(suspect, field)]
     else:
-        replies = ask_model(_load(suspect, device, progress), asked[:queries], length, progress)
+        replies = ask_model(open_model(suspect, device, progress), asked[:queries], length, progress)
     if not any(reply.strip() for reply in replies):
         raise SuspectError("The suspect gave only empty replies.")
     progress(Update("Testing"))
@@ -167,7 +165,7 @@ def cater_study(
     samples, experiment = read_corpus(corpus, field), experiment or Experiment()
     from clmtracing.cater.study import run_experiment
 
-    imitator = _load(experiment.imitator, device, progress) if experiment.imitator else None
+    imitator = open_model(experiment.imitator, device, progress) if experiment.imitator else None
     return list(run_experiment(samples, settings, experiment, imitator, progress))
 
 
@@ -185,11 +183,3 @@ def _ask_url(
     with open_client(connection.model_copy(update=widened)) as client:
         suspect, answers = first_answering(candidates(client, url, length))
         return ask_endpoint(suspect, [answer.route for answer in answers], prompts, progress)
-
-
-def _load(source: str, device: str, progress: Progress) -> "Model":
-    progress(Update("Loading the model"))
-    checkpoint = find_checkpoint(source)
-    from clmtracing.checkpoints.loading import load_model
-
-    return load_model(checkpoint, device)

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from clmtracing.api.copies import export
 from clmtracing.api.embedding import embed, watermarks
 from clmtracing.api.issuing import issue
+from clmtracing.api.opening import open_model
 from clmtracing.api.tracing import trace
-from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.errors import CLMTracingError
 from clmtracing.progress import Progress, Update, silent
 from clmtracing.settings import Settings
@@ -41,7 +41,6 @@ def demo(
     progress: Progress = silent,
 ) -> Demo:
     """Embed, issue to three recipients, serve one's copy on loopback and trace it, then trace the base."""
-    from clmtracing.checkpoints.loading import load_model
     from clmtracing.serving import serve
 
     started, taken = time.monotonic(), {summary.name.casefold() for summary in watermarks(workspace)}
@@ -53,7 +52,7 @@ def demo(
         copy = export(workspace, name, leaker, Path(scratch, "copy"), device=device, progress=progress)
         for stage, source in (("Tracing the leaked copy", str(copy)), ("Tracing the base", model)):
             progress(Update(stage))
-            with serve(load_model(find_checkpoint(source), device)) as url:
+            with serve(open_model(source, device, silent)) as url:
                 verdicts.append(trace(workspace, name, url))
     leak, base = verdicts
     if leak.recipients != [leaker] or base.recipients:

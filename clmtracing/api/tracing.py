@@ -1,8 +1,8 @@
 """Tracing a suspect, and keeping the record."""
 
 from collections.abc import Callable
-from functools import partial
 
+from clmtracing.api.opening import open_model
 from clmtracing.checkpoints.folders import find_checkpoint
 from clmtracing.evaluation.results import Lineage
 from clmtracing.progress import Progress, Update, silent
@@ -53,13 +53,15 @@ def trace(
         progress(Update("Asking", len(interview.judge.transcript), interview.max_queries + _CONTROLS))
         heard(exchange)
 
+    def load() -> Suspect:
+        model = open_model(suspect, device, progress, trust_remote_code=trust_remote_code)
+        from clmtracing.tracing.suspects.local import LocalSuspect
+
+        return LocalSuspect(model, max_tokens)
+
     progress(Update("Reaching the suspect"))
     with open_client(connection or Connection()) as client:
-        ways = (
-            candidates(client, url, max_tokens)
-            if url
-            else [partial(_load, suspect, device, trust_remote_code, max_tokens)]
-        )
+        ways = candidates(client, url, max_tokens) if url else [load]
         interview = Interview(ways, watermark.space, roster, plan, expose, report)
         judge = interview.run()
     record = Trace(
@@ -92,14 +94,6 @@ def white_box(
     from clmtracing.api.models import Copies
 
     return Copies(workspace, watermark, device, progress).lineage(checkpoint, trust_remote_code)
-
-
-def _load(source: str, device: str, trust_remote_code: bool, max_tokens: int) -> Suspect:
-    checkpoint = find_checkpoint(source)
-    from clmtracing.checkpoints.loading import load_model
-    from clmtracing.tracing.suspects.local import LocalSuspect
-
-    return LocalSuspect(load_model(checkpoint, device, trust_remote_code=trust_remote_code), max_tokens)
 
 
 def traces(workspace: Workspace, name: str, limit: int = -1) -> list[Trace]:

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 
 from clmtracing.cater.marking import Finder
 from clmtracing.cater.optimiser import solve, visibility
-from clmtracing.cater.passages import find_passages
+from clmtracing.cater.passages import passages_of
 from clmtracing.cater.questions import prompts_from, telling_first
 from clmtracing.cater.rules import Rules, RuleSet, condition_of
 from clmtracing.cater.settings import CaterSettings
@@ -29,13 +29,13 @@ _PROMPTS, _EXAMPLE_CHARACTERS = 2000, 1500
 
 def fit(samples: Sequence[Sample], settings: CaterSettings, key: Key, progress: Progress = silent) -> Rules:
     progress(Update("Finding equivalents"))
-    texts = [sample.text for sample in samples]
-    passages = [one.text for text in texts for one in find_passages(text, cut_short=True) if one.kind == settings.kind]
+    by_sample = passages_of([sample.text for sample in samples], settings.kind)
+    passages = [text for some in by_sample for text in some]
     if not passages:
         raise CLMTracingError(f"The corpus holds no {'Python that parses' if settings.kind == 'code' else 'prose'}.")
     equivalents = _equivalents(passages, settings)
     progress(Update("Reading the conditions"))
-    found = Finder(settings, equivalents).sites(texts)
+    found = Finder(settings, equivalents).sites_in(by_sample)
     by_set = defaultdict(list)
     for site in (site for sites in found for site in sites):
         by_set[site.equivalents].append(site)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from clmtracing.cater.passages import find_passages, replace_passages
+from clmtracing.cater.passages import find_passages, passages_of, replace_passages
 from clmtracing.cater.rules import Rules
 from clmtracing.cater.settings import CaterSettings
 from clmtracing.cater.sites import Equivalents, Reader, Site
@@ -27,9 +27,9 @@ class Finder:
 
     def sites(self, replies: Sequence[str]) -> list[list[Site]]:
         """Each reply's."""
-        passages = [
-            [one.text for one in find_passages(reply, cut_short=True) if one.kind == self._kind] for reply in replies
-        ]
+        return self.sites_in(passages_of(replies, self._kind))
+
+    def sites_in(self, passages: Sequence[Sequence[str]]) -> list[list[Site]]:
         readings = self.reader.read([text for some in passages for text in some])
         return [[site for reading in islice(readings, len(some)) for site in reading.sites] for some in passages]
 

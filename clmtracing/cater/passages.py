@@ -51,6 +51,11 @@ def find_passages(reply: str, *, cut_short: bool = False) -> list[Passage]:
     return found
 
 
+def passages_of(replies: Sequence[str], kind: Kind) -> list[list[str]]:
+    """Each reply's texts of that kind, for reading: any reply may have been cut short."""
+    return [[one.text for one in find_passages(reply, cut_short=True) if one.kind == kind] for reply in replies]
+
+
 def replace_passages(reply: str, changes: Sequence[tuple[Passage, str]]) -> str:
     """Each passage's new text has as many lines as its old. Margins and line ends are kept."""
     parts = _lines(reply)

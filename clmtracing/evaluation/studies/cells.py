@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -87,9 +87,14 @@ def _result(cell: _Cell, bench: Bench) -> Result:
         method=cell.method,
         seed=cell.seed,
         settings=design.settings,
-        versions={"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES},
+        versions=_versions(),
         hardware=f"{describe_device(bench.model.device)}, {bench.model.network.dtype}",
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {library: version(library) for library in _LIBRARIES}
 
 
 def _cells(
