@@ -14,6 +14,9 @@ from clmtracing.checkpoints.loading import load_model
 from clmtracing.checkpoints.patches import Patch
 from clmtracing.jobs import queue
 from clmtracing.serving import serve
+from clmtracing.watermark.design import draw_design
+from clmtracing.watermark.keys import Key
+from clmtracing.workspace.watermarks import get_watermark, update_draft
 from tests import tiny
 from tests.browser import PAGES, TITLES, chromium, click, fill, go, running_app, settle, wait_until
 from tests.corpora import programs, write_corpus
@@ -32,6 +35,13 @@ def page(browser):
         yield context.new_page()
 
 
+def seed_draft(workspace, name):
+    """The app draws a random key, and under a few keys a random model cannot say all of its words."""
+    draft = get_watermark(workspace, name)
+    drawn = draft.design
+    update_draft(workspace, draft, draw_design(drawn.base, drawn.settings, drawn.samples, Key(b"tests")), None, {})
+
+
 def test_from_create_to_a_verdict_with_a_refresh_during_training(page, workspace, tiny_base, tmp_path):
     with running_app(workspace.folder) as app:
         page.goto(app.link("create"))
@@ -48,6 +58,7 @@ def test_from_create_to_a_verdict_with_a_refresh_during_training(page, workspace
         assert instruction not in page.content()
         page.get_by_text("Show secrets").click()
         expect(page.locator("td", has_text=instruction).first).to_be_attached()
+        seed_draft(workspace, "walk")
 
         go(page, "Select")
         click(page, "Score the weights")
