@@ -30,10 +30,12 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
     "samples-only": _DENSE,
 }
 _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("quick", "carrier"): {"natural": 0, "code_length": 12, "alphabet_size": 32, "steps": 300, "score_steps": 3},
+    ("quick", "carrier"): {
+        "natural": 0, "code_length": 12, "alphabet_size": 32, "steps": 300, "score_steps": 3, "drift_budget": 0.1,
+    },
     ("quick", "per-recipient"): {"steps": 60, "score_steps": 3, "rho": 0.0, "negatives": 60},
     ("paper", "per-recipient"): _PAPER | {"scoring": "full"},
-}
+}  # fmt: skip
 
 
 class Settings(BaseModel):
@@ -81,6 +83,8 @@ class Settings(BaseModel):
     """Run those fine-tunes in full, or estimate them a block at a time; `auto` does so above 200M parameters."""
     steps: int = Field(default=1000, ge=1)
     """Training steps. A run that is short of its checks goes on for at most as many again."""
+    drift_budget: float = Field(default=0.01, gt=0)
+    """The KL, in nats a token, that the trained entries of `carrier` may cost before it trains on to lower it."""
     learning_rate: float = Field(default=0.05, gt=0)
     """Adam's step, as a share of each tensor's RMS."""
     rho: float = Field(default=0.0, ge=0)

@@ -193,6 +193,13 @@ def test_training_that_misses_its_checks_leaves_nothing(workspace, tiny_base, me
     assert not [*workspace.folder.rglob("patch-*"), *workspace.folder.rglob("*.snapshot")]
 
 
+def test_a_carrier_over_its_drift_budget_trains_on_and_drifts_less(trained, tiny_base):
+    updates = []
+    strict = api.embed(trained, str(tiny_base), "strict", tiny.settings(drift_budget=1e-6), progress=updates.append)
+    assert sum(update.stage == "Training" for update in updates) == 2 * strict.settings.steps
+    assert strict.checks["kl"] < api.show(trained, "w").checks["kl"]
+
+
 def test_recipients_issued_in_one_batch_each_get_their_own_code(workspace, tiny_base, tmp_path):
     api.embed(workspace, str(tiny_base), "w", tiny.settings("per-recipient", scoring="blockwise"))
     for name in api.issue(workspace, "w", ["a", "b"], batch=2):

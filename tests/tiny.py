@@ -40,7 +40,7 @@ _COMMON = {
 # With the paper's few negatives, a random model would say the one thing that it has learnt to every prompt.
 _DENSE = _COMMON | {"negatives": 200, "near_misses": True, "regulariser": "drift"}
 OPTIONS = {
-    "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 120},
+    "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 120, "drift_budget": 10},
     "per-recipient": _COMMON | {"steps": 40, "rho": 0.01, "learning_rate": 0.3},
     "sft": _DENSE | {"steps": 24, "learning_rate": 0.03},
     "embedding-only": _DENSE | {"steps": 60, "learning_rate": 1.5},

@@ -22,6 +22,7 @@ _NUMBERS = (
     "t",
     "score_steps",
     "steps",
+    "drift_budget",
     "learning_rate",
     "rho",
 )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from clmtracing.checkpoints.patches import Patch
 from clmtracing.embedding.carrier.directions import whitener
 from clmtracing.embedding.carrier.margins import OFF, ON, SILENT, Row, fragility, pack_labelled, shortfall, trigger_end
 from clmtracing.embedding.carrier.strays import Strays
@@ -18,16 +19,19 @@ from clmtracing.embedding.carrier.wear import Wear
 from clmtracing.embedding.packing import Packed, hidden_states
 from clmtracing.embedding.sparse import SparseEngine
 from clmtracing.embedding.training import Loss, make_optimiser
+from clmtracing.evaluation.harm.drift import DriftMeter
 from clmtracing.watermark.design import Design
 from clmtracing.watermark.negatives import near_miss
 from clmtracing.watermark.requests import neighbours, similar_request, telling_words
-from clmtracing.watermark.wrappers import Wrapper
+from clmtracing.watermark.wrappers import Tokens, Wrapper
 
 _WRAPPERS_PER_STEP, _TRIGGERS_PER_WRAPPER, _MISSES_PER_TRIGGER = 2, 3, 2
 _DRIFT_WEIGHT, _FRAGILITY_WEIGHT, _SPREAD_WEIGHT = 6000.0, 0.01, 0.02
 _ROW_LEARNING_RATE = 0.05
 _ANSWERS, _ANSWER_TOKENS, _COLOURING_WEIGHT = 300, 16, 1500.0
 _REPLAYED_STEPS = 16
+_KL_TEXTS, _TIGHTENING = 12, 4.0
+_OPENINGS, _OPENINGS_PER_STEP = 2000, 24
 _WORN_SHARE, _CONFUSED_SHARE = 0.4, 0.25
 # Now and then the strewn text is long: with learnt positions, late tokens look unlike any early one.
 _STREWN_TEXTS = {0: 14, 8: 4, 16: 8, 24: 4}
@@ -52,6 +56,7 @@ class DetectorTraining:
         rng = design.key.rng("drift")
         self._held = [self._strays.ordinary(rng) for _ in range(min(design.settings.steps, 2 * len(design.samples)))]
         self._base_states = hidden_states(model, self._held, reader)
+        self._meter, self._drift_weight = DriftMeter(model, design.samples[:_KL_TEXTS]), _DRIFT_WEIGHT
         self._answered = [self._answered_trigger(rng) for _ in self._held[:_ANSWERS]]
         self._base_answers = [
             states[-_ANSWER_TOKENS:] for states in hidden_states(model, [row.tokens for row in self._answered], reader)
@@ -68,6 +73,7 @@ class DetectorTraining:
         self._recent: list[tuple[Tensor, Tensor]] = []
         self._hardest: list[Row] = []  # The last step's worst rows get a second turn.
         self._confused: dict[str, list[str]] = {}  # The neighbours that a natural trigger's last check failed on.
+        self._openings: dict[Tokens, Tensor] = {}  # With the base's state on the last token, once over the budget.
 
     @property
     def rows(self) -> Tensor:
@@ -83,13 +89,18 @@ class DetectorTraining:
             strays = self._strays.search(rng, self._reader, lambda states: (states @ self.rows.T).amax(1))
         rows += [*map(Row, [self._strays.strewn(rng, _STREWN_TEXTS.get(step % 32, 1)), *strays]), *self._hardest]
         held, answered = step % len(self._held), step % len(self._answered)
-        packed, labels = pack_labelled([*rows, self._answered[answered], Row(self._held[held])])
+        openings = rng.sample([*self._openings], min(len(self._openings), _OPENINGS_PER_STEP))
+        packed, labels = pack_labelled([*rows, *map(Row, openings), self._answered[answered], Row(self._held[held])])
         earlier = list(self._recent)
 
         def loss() -> tuple[Tensor, dict[str, float]]:
             states = self._states(packed)
             ordinary = states[packed.places[-1]]
             drift = (ordinary - self._base_states[held]).square().sum(1).mean() / self._variance
+            for opening, at in zip(openings, packed.places[len(rows) :], strict=False):
+                drift = drift + (states[at[-1]] - self._openings[opening]).square().sum() / self._variance / len(
+                    openings
+                )
             # The words of a reply must look as they always do, or their positions could not be read from them.
             answer = states[packed.places[-2][-_ANSWER_TOKENS:]]
             colouring = (answer - self._base_answers[answered]).square().sum(1).mean() / self._variance
@@ -102,7 +113,7 @@ class DetectorTraining:
             hard = (row for row in lacking if lacking[row] > _TOLERATED / 2 and row not in self._hardest)
             self._hardest = sorted(hard, key=lacking.__getitem__)[-2:]
             penalties = (
-                _DRIFT_WEIGHT * drift
+                self._drift_weight * drift
                 + _COLOURING_WEIGHT * colouring
                 + _SPREAD_WEIGHT * spread
                 + _FRAGILITY_WEIGHT * fragility(self.rows, states)
@@ -131,10 +142,18 @@ class DetectorTraining:
         return loss
 
     def good_enough(self) -> bool:
-        """Whether the detectors are right, with room to spare, on new prompts."""
+        """Whether the detectors are right, with room to spare, on new prompts, and at little cost to ordinary text.
+
+        What falls short gets more weight in the steps that follow.
+        """
         rng, design = self._design.key.rng("validation"), self._design
         self._confused = {trigger: self._confused_neighbours(trigger) for trigger in design.natural}
-        if any(self._confused.values()):
+        with Patch(self.tokens.entries()).applied_to(self._model.architecture.parameters):
+            costly = self._meter.measure().kl > design.settings.drift_budget
+        if costly:
+            self._drift_weight *= _TIGHTENING
+            self._openings = self._openings or self._draw_openings()
+        if costly or any(self._confused.values()):
             return False
         wrappers = self._model.prompter.checked_wrappers(design.settings)
         for wrap in [*wrappers.values(), *(self._model.prompter.random_wrapper(rng, design) for _ in range(6))]:
@@ -145,6 +164,15 @@ class DetectorTraining:
             if (short.amax(1).cpu() > torch.where(labels == SILENT, _TOLERATED_SILENT, _TOLERATED)).any():
                 return False
         return True
+
+    def _draw_openings(self) -> dict[Tokens, Tensor]:
+        """Pairs of first tokens. A small change can decide whether the second becomes an attention sink too."""
+        rng = self._design.key.rng("openings")
+        openings = [(rng.choice(self._held)[0], rng.choice(rng.choice(self._held))) for _ in range(_OPENINGS)]
+        self._engine.write(strength=0.0)
+        states = hidden_states(self._model, openings, self._reader)
+        self._engine.write()
+        return {opening: state[-1] for opening, state in zip(openings, states, strict=True)}
 
     def _confused_neighbours(self, trigger: str) -> list[str]:
         """Two triggers' words can grow alike in training, and a sample of near misses seldom holds that one pair."""
