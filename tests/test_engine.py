@@ -162,7 +162,8 @@ def test_a_shared_prefix_is_computed_once():
     assert pack([(*prefix, last) for last in range(100, 108)]).tokens.numel() == 48
 
 
-def test_an_interrupted_training_resumes_to_the_same_values(llama, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("stop_at", "resumed_at"), [(5, 6), (11, 9), (15, 9)])
+def test_an_interrupted_training_resumes_to_the_same_values(llama, tmp_path, monkeypatch, stop_at, resumed_at):
     monkeypatch.setattr(training, "_SAVE_EVERY_SECONDS", 0)
     steps = []
 
@@ -172,15 +173,19 @@ def test_an_interrupted_training_resumes_to_the_same_values(llama, tmp_path, mon
             if update.done == stop_at:
                 raise KeyboardInterrupt
 
-        engine = SparseEngine(llama, some_entries(llama))
-        loss_at = lambda step: lambda: (packed_loss(llama), {})  # noqa: E731
-        training.train(engine, tiny.settings(steps=8), training.Run(progress, snapshot), loss_at, lambda: True)
+        def good_enough():
+            failed_checks.append(1)  # Like a carrier's check, it changes the loss of the rounds that follow.
+            return False
+
+        engine, failed_checks = SparseEngine(llama, some_entries(llama)), []
+        loss_at = lambda step: lambda: (packed_loss(llama) * (-1) ** len(failed_checks), {})  # noqa: E731
+        training.train(engine, tiny.settings(steps=8), training.Run(progress, snapshot), loss_at, good_enough)
         return engine.delta.detach()
 
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path / "snapshot", stop_at=5)
+        run(tmp_path / "snapshot", stop_at=stop_at)
     resumed = run(tmp_path / "snapshot")
-    assert steps == list(range(1, 9))
+    assert steps == [*range(1, stop_at + 1), *range(resumed_at, 17)]
     torch.testing.assert_close(resumed, run())
 
 

@@ -69,8 +69,6 @@ def train(
     with engine.attached():
         engine.write()
         for steps, pace in rounds(settings.steps):
-            if step > steps.stop:
-                continue
             while step < steps.stop:
                 figures = compute_gradients(engine, loss_at(step), settings.rho)
                 engine.clip_gradients()
@@ -81,7 +79,8 @@ def train(
                     optimiser.zero_grad()
                 engine.write()
                 step += 1
-                if run.snapshot and time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+                # What `good_enough` finds steers the further rounds, so a resumed run has to ask it again.
+                if run.snapshot and step <= settings.steps and time.monotonic() - saved > _SAVE_EVERY_SECONDS:
                     _save(run.snapshot, optimisers, step)
                     saved = time.monotonic()
                 run.progress(Update("Training", step, steps.stop, figures))
