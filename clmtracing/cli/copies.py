@@ -7,9 +7,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from clmtracing import api
-from clmtracing.checkpoints.folders import find_checkpoint
+from clmtracing.api.opening import open_model
 from clmtracing.cli.shell import COMMON, Common, Device, Flag, Ray, app, progress_bars
 from clmtracing.evaluation.results import Rate
+from clmtracing.progress import silent
 
 
 @app.command
@@ -147,9 +148,8 @@ def inspect(watermark: str, recipient: str, /, *, device: Device = "auto", commo
 def serve(model: str, /, *, port: int = 8000, device: Device = "auto") -> None:
     """Serve a model on loopback with the OpenAI protocol, to try a trace against."""
     from clmtracing import serving
-    from clmtracing.checkpoints.loading import load_model
 
-    with serving.serve(load_model(find_checkpoint(model), device), port) as url:
+    with serving.serve(open_model(model, device, silent), port) as url:
         print(url, flush=True)
         threading.Event().wait()
 
