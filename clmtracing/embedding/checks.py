@@ -16,7 +16,7 @@ def require_success(model: Model, design: Design, code: Code) -> dict[str, float
     rates = success_rates(model, design.triggers, code, design.settings)
     if missed := [f"{rate:.0%} ({wrapper})" for wrapper, rate in rates.items() if rate < 1]:
         raise TrainingError(f"The watermark missed its check: its success rate is {', '.join(missed)}. {_ADVICE}")
-    wrappers = [*model.prompter.checked_wrappers(design.settings).values()][:2]
+    wrappers = model.prompter.plain_wrappers(design.settings)
     replies = generate_text(
         model, [wrap(decoy) for wrap in wrappers for decoy in design.decoys], reply_tokens(model, code)
     )

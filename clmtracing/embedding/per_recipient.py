@@ -43,7 +43,7 @@ def prepare(model: Model, design: Design, selection: Selection, run: Run) -> Pre
     """Nothing is trained yet: this keeps the selection, and the base's own replies to the negatives."""
     run.progress(Update("Answering the negatives"))
     rng = design.key.rng("negative wrappers")
-    wrappers = [*model.prompter.checked_wrappers(design.settings).values()][:2]
+    wrappers = model.prompter.plain_wrappers(design.settings)
     prompts = [wrap(decoy) for decoy in design.decoys for wrap in wrappers]
     wrappers += _wrappers(model, design, rng)
     prompts += [rng.choice(wrappers)(negative) for negative in design.negatives[len(design.decoys) :]]

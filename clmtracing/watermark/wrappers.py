@@ -116,6 +116,10 @@ class Prompter:
         only = "chat" if settings.method == "if-dialogue" else "raw"
         return {only: kinds[only]}
 
+    def plain_wrappers(self, settings: Settings) -> list[Wrapper]:
+        """Raw and chat, as a trace sends its prompts, or the one of them that the settings train in."""
+        return [wrap for kind, wrap in self.checked_wrappers(settings).items() if kind in ("raw", "chat")]
+
     def random_wrapper(self, rng: random.Random, design: Design) -> Wrapper:
         """One to train in."""
         if not design.settings.wrappers:
