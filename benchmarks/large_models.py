@@ -62,7 +62,7 @@ def design_for(model, **settings):
 
 def scores(model):
     """Of every linear layer. `carrier` scores only the first few blocks'."""
-    design = design_for(model, method="per-recipient")
+    design = design_for(model, method="per-recipient", scoring="blockwise")  # These are never cached.
     yield
     compute_scores(model, design, per_recipient.selectable(model), Path(), silent)
 
