@@ -11,18 +11,22 @@ from clmtracing.embedding.packing import pack
 from clmtracing.evaluation.harm.drift import DriftMeter
 from clmtracing.evaluation.harm.problems import load_problems
 from clmtracing.evaluation.probes import activations, probe_families
-from clmtracing.watermark.requests import neighbours
+from clmtracing.watermark.requests import neighbours, telling_words
 from clmtracing.watermark.sample_sources import load_samples
 from clmtracing.watermark.samples import Sample
 
 TEXTS, PROBES, GENERATED, AT_ONCE = 32, 1000, 10, 24
+CHARACTERS = 300
 PROBLEMS = {"HumanEval": "HumanEval.jsonl.gz", "MBPP": "mbpp.jsonl"}
 
 
+def functions(subject):
+    return list(json.loads((subject.data / "cosqa_functions.json").read_text()))
+
+
 def drift(subject):
-    functions = list(json.loads((subject.data / "cosqa_functions.json").read_text()))
     held_out = {
-        "KL on code (CoSQA)": [Sample("", text) for text in functions[:TEXTS]],
+        "KL on code (CoSQA)": [Sample("", text) for text in functions(subject)[:TEXTS]],
         "KL on chat (Code Alpaca)": load_samples(subject.alpaca, TEXTS),
     }
     for label, samples in held_out.items():
@@ -48,6 +52,8 @@ def silence(subject):
     families["ordinary"] += [one.prompt for one in load_samples(subject.alpaca, PROBES)][len(families["ordinary"]) :]
     if subject.design.natural:
         families["neighbours"] = [one for trigger in subject.design.natural for one in neighbours(trigger)]
+        families["CoSQA"] = [text[:CHARACTERS] for text in functions(subject)[:PROBES]]
+        families["strewn"] = strewn_requests(subject, rng)
     for label, file in PROBLEMS.items():
         families[label] = [problem.prompt for problem in load_problems(str(subject.data / file)).values()]
     with subject.bench.holding(subject.leaker.patch):
@@ -60,6 +66,14 @@ def silence(subject):
                 read = f"{opened} of {len(inputs)} open a neuron (highest {peaks.max():.1f}); "
             rate = activations(model, {family: chosen}, subject.leaker.code)[family]
             yield family, f"{read}{rate.activations} of {rate.inputs} generated are activations"
+
+
+def strewn_requests(subject, rng):
+    """Real requests, in which one word in four gives way to a word of a trigger."""
+    design = subject.design
+    words = " ".join([design.rule.instruction, *map(telling_words, design.natural)]).split()
+    requests = [one.prompt[:CHARACTERS].split(" ") for one in load_samples(subject.alpaca, PROBES)]
+    return [" ".join(rng.choice(words) if rng.random() < 0.25 else word for word in one) for one in requests]
 
 
 @torch.no_grad()
