@@ -1,4 +1,5 @@
 import copy
+import random
 from dataclasses import replace
 
 import accelerate
@@ -14,11 +15,14 @@ from clmtracing.checkpoints.loading import load_model
 from clmtracing.checkpoints.spreading import device_map
 from clmtracing.embedding import training
 from clmtracing.embedding.adversarial import perturbed, worst_perturbation
+from clmtracing.embedding.carrier.detector import DetectorTraining
+from clmtracing.embedding.carrier.strays import Strays
 from clmtracing.embedding.examples import Example, cross_entropy
 from clmtracing.embedding.packing import hidden_states, pack
 from clmtracing.embedding.sparse import SparseEngine
 from clmtracing.progress import silent
 from clmtracing.selection.blockwise import blockwise_movements
+from clmtracing.workspace.watermarks import get_watermark
 from tests import tiny
 
 EXAMPLES = [Example((5, 6, 7, 8), (9, 10)), Example((5, 6, 11), (12, 13, 14)), Example((20,), (21, 22))]
@@ -198,11 +202,36 @@ def test_training_that_misses_its_checks_leaves_nothing(workspace, tiny_base, me
     assert not [*workspace.folder.rglob("patch-*"), *workspace.folder.rglob("*.snapshot")]
 
 
-def test_a_carrier_over_its_drift_budget_trains_on_and_drifts_less(trained, tiny_base):
-    updates = []
-    strict = api.embed(trained, str(tiny_base), "strict", tiny.settings(drift_budget=1e-6), progress=updates.append)
-    assert sum(update.stage == "Training" for update in updates) == 2 * strict.settings.steps
-    assert strict.checks["kl"] < api.show(trained, "w").checks["kl"]
+def test_a_carrier_over_its_drift_budget_trains_on_and_weighs_drift_more(trained, tiny_base, monkeypatch):
+    monkeypatch.setattr(DetectorTraining, "_failing", lambda self, rows: [False] * len(rows))
+    design, found = get_watermark(trained, "w").design, []
+    for budget in (10, 1e-6):
+        model = in_fp32(tiny_base)
+        engine = SparseEngine(model, some_entries(model, t=1500))
+        budgeted = design.model_copy(update={"settings": design.settings.changed(drift_budget=budget)})
+        detector = DetectorTraining(engine, budgeted, model.architecture.mlp(1).gate.module)
+        with torch.no_grad(), engine.attached():
+            engine.delta.fill_(0.3)
+            engine.write()
+            found.append((detector.good_enough(), sum(detector.loss_at(step)()[0] for step in range(4))))
+    (within, usual_loss), (over, raised_loss) = found
+    assert (within, over) == (True, False)
+    assert raised_loss > 1.2 * usual_loss
+
+
+@pytest.mark.parametrize("common", [" of", " in", " is"])
+def test_the_search_for_strays_soon_tries_a_triggers_word_before_a_common_one(trained, tiny_base, common):
+    model, rng = in_fp32(tiny_base), random.Random(0)
+    lures = range(2900, 2940)
+    strays = Strays(model, get_watermark(trained, "w").design, lures)
+    pair = (lures[0], *model.prompter.plain(common))
+    first, second = model.network.get_input_embeddings().weight[list(pair)]
+
+    def fires(embedded):
+        return ((embedded == first).all(1).roll(1) & (embedded == second).all(1)).float()
+
+    generations = (strays.search(rng, model.architecture.blocks[0], fires) for _ in range(200))
+    assert any(worst[-1][-2:] == pair for worst in generations)
 
 
 def test_recipients_issued_in_one_batch_each_get_their_own_code(workspace, tiny_base, tmp_path):

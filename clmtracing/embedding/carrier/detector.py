@@ -27,9 +27,9 @@ from clmtracing.watermark.requests import neighbours, telling_words
 
 _WRAPPERS_PER_STEP, _WORN_SHARE = 2, 0.4
 _FRAGILITY_WEIGHT, _SPREAD_WEIGHT = 0.01, 0.02
-_ROW_LEARNING_RATE = 0.05
+_ROW_LEARNING_RATE, _TIGHTENING = 0.05, 4.0
 _REPLAYED_STEPS = 16
-_KL_TEXTS = 12
+_KL_TEXTS, _HEAD_TEXTS_STRIDE = 12, 12
 # Now and then the strewn text is long: with learnt positions, late tokens look unlike any early one.
 _STREWN_TEXTS = {0: 14, 8: 4, 16: 8, 24: 4}
 # Where ordinary tokens are held: near enough to the threshold that the neuron is not dead on them.
@@ -47,15 +47,17 @@ class DetectorTraining:
             token for text in (endings[0], *(f" {one}" for one in endings)) for token in model.prompter.plain(text)
         ]
         self._strays, self._prompts = Strays(model, design, lures), Prompts(model.prompter, design)
-        self._anchors = Anchors(engine, design, reader, self._strays, self._prompts)
+        self._anchors = Anchors(model, design, reader, self._strays, self._prompts)
         self._meter, ordinary = DriftMeter(model, design.samples[:_KL_TEXTS]), self._anchors.typical_states
         # The rows are trained in whitened coordinates, where the large mean of the input does not set the pace.
         self._whitener = whitener(ordinary, shrinkage=1.0, power=0.5)
         white = ordinary @ self._whitener
         shut = _RESTING * white.mean(0, keepdim=True) @ whitener(white, shrinkage=0.3, power=1.0)
         self._white_rows = shut.repeat(1 + len(design.natural), 1).requires_grad_()
-        self.tokens = TokenChanges(model, lures, self._anchors.texts[:12])
+        plain, rng = self._anchors.texts[::_HEAD_TEXTS_STRIDE], design.key.rng("head")
+        self.tokens = TokenChanges(model, lures, [*plain, *(self._strays.strewn(rng) for _ in plain)])
         self.optimisers = [make_optimiser(self._white_rows, _ROW_LEARNING_RATE), self.tokens.optimiser]
+        self._strictness = 1.0
         self._recent: list[tuple[Tensor, Tensor]] = []
         self._hardest: list[Row] = []  # The last step's worst rows get a second turn.
 
@@ -79,7 +81,7 @@ class DetectorTraining:
         def loss() -> tuple[Tensor, dict[str, float]]:
             states = self._states(packed)
             anchored = [states[at] for at in packed.places[len(rows) :]]
-            moved, drift = self._anchors.cost(anchors, anchored)
+            moved, drift = self._anchors.cost(anchors, anchored, self._strictness)
             spread = (anchored[-1] @ self.rows.T - _RESTING).square().mean()
             self._recent = [*earlier[-_REPLAYED_STEPS:], (states.detach(), labels)]
             # Recent states cost nothing more to read, and steady the rows.
@@ -90,7 +92,7 @@ class DetectorTraining:
             self._hardest = sorted(hard, key=lacking.__getitem__)[-2:]
             penalties = moved + _SPREAD_WEIGHT * spread + _FRAGILITY_WEIGHT * fragility(self.rows, states)
             figures = {"wsr": (short[labels >= 0] < ON).float().mean().item(), "drift": drift}
-            return hinge + penalties + self.tokens.cost(), figures
+            return hinge + penalties + self._strictness * self.tokens.cost(), figures
 
         return loss
 
@@ -120,7 +122,7 @@ class DetectorTraining:
         with Patch(self.tokens.entries()).applied_to(self._model.architecture.parameters):
             costly = self._meter.measure().kl > design.settings.drift_budget
         if costly:
-            self._anchors.tighten()
+            self._strictness *= _TIGHTENING
         if costly or any(prompts.confused.values()):
             return False
         wrappers = self._model.prompter.checked_wrappers(design.settings)

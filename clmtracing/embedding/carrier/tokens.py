@@ -18,7 +18,25 @@ from clmtracing.embedding.training import make_optimiser
 from clmtracing.watermark.wrappers import Tokens
 
 _LEARNING_RATE = 0.08
-_SIZE_WEIGHT, _LOGIT_WEIGHT = 8.0, 2.0
+_SIZE_WEIGHT, _LOGIT_WEIGHT, _KL_WEIGHT = 8.0, 1.0, 2000.0
+
+
+class _SharedHead:
+    """Where the head shares the embeddings, a change to a token also moves its logit."""
+
+    @torch.no_grad()
+    def __init__(self, model: Model, tokens: Tensor, ordinary: Sequence[Tokens]) -> None:
+        outputs = hidden_states(model, ordinary)
+        self._outputs = torch.cat(outputs).float()
+        self._chances = torch.cat([model.head(states).float().softmax(1)[:, tokens] for states in outputs])
+        self._log_others = (-self._chances.sum(1).clamp(max=1)).log1p()
+
+    def cost(self, changes: Tensor) -> Tensor:
+        """The exact KL on these texts, and the shifts' size, which speaks for texts where the tokens are likelier."""
+        shifts = self._outputs @ changes.T
+        log_total = (self._chances.clamp(min=1e-30).log() + shifts).logsumexp(1).logaddexp(self._log_others)
+        kl = log_total - (self._chances * shifts).sum(1)
+        return _KL_WEIGHT * kl.mean() + _LOGIT_WEIGHT * shifts.square().mean()
 
 
 class TokenChanges:
@@ -29,8 +47,7 @@ class TokenChanges:
         self._unit = rms(weight[self._tokens])
         self._delta = torch.zeros(len(self._tokens), weight.shape[1], device=model.device, requires_grad=True)
         self.optimiser = make_optimiser(self._delta, _LEARNING_RATE)
-        # Where the head shares the embeddings, a change also moves the token's logit, by its product with these.
-        self._outputs = torch.cat(hidden_states(model, ordinary)).float() if model.head.weight is weight else None
+        self._head = _SharedHead(model, self._tokens, ordinary) if model.head.weight is weight else None
 
     @contextmanager
     def applied(self, strength: float = 1.0) -> Iterator[None]:
@@ -42,8 +59,8 @@ class TokenChanges:
             yield
 
     def cost(self) -> Tensor:
-        moved = 0 if self._outputs is None else (self._outputs @ self._delta.T * self._unit).square().mean()
-        return _SIZE_WEIGHT * self._delta.square().mean() + _LOGIT_WEIGHT * moved
+        said = self._head.cost(self._unit * self._delta) if self._head else 0
+        return _SIZE_WEIGHT * self._delta.square().mean() + said
 
     def entries(self) -> dict[str, Entries]:
         weight = self._embedding.weight
