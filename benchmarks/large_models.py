@@ -32,6 +32,7 @@ from clmtracing.watermark.keys import Key
 from clmtracing.watermark.sample_sources import load_samples
 from tests.tiny import tokenizer
 
+GPU_STEPS = 7
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 SHAPES = {
     "phi-1": ("phi", 51200, False, (2048, 8192, 24, 32, 32)),
@@ -79,10 +80,12 @@ def step(kind, model):
     prepared = per_recipient.prepare(model, design, selection, Run())
     batches = per_recipient.Batches(model, prepared, design, [prepared.space.random_code(design.key.rng("code"))])
     trainer = kind(model, selection)
-    if model.device.type == "cuda":
+    on_gpu = model.device.type == "cuda"
+    if on_gpu:
         trainer.step(examples_at(batches, 0))
-    yield
-    trainer.step(examples_at(batches, 1))
+    for number in range(GPU_STEPS if on_gpu else 1):
+        yield
+        trainer.step(examples_at(batches, 1 + number))
 
 
 STAGES = {
@@ -93,19 +96,21 @@ STAGES = {
 }
 
 
+def when_idle(device):
+    torch.ones(1, device=device).item()  # Waits for the device.
+    return time.perf_counter()
+
+
 def measure(folder, stage):
-    """A stage yields once it is set up, and is timed from there."""
+    """A stage yields before each piece of work that is to be timed, and the median is given."""
     device = pick_device()
     before, model = peak_bytes(device), load_model(find_checkpoint(folder))
     try:
-        for _ in STAGES[stage](model):
-            torch.ones(1, device=device).item()  # Waits for the device.
-            started = time.perf_counter()
-        torch.ones(1, device=device).item()
+        times = [when_idle(device) for _ in STAGES[stage](model)] + [when_idle(device)]
     except torch.OutOfMemoryError:
         return "out of memory"
-    seconds, peak = time.perf_counter() - started, peak_bytes(device) - before
-    return f"{seconds:.2f} s, {peak / 1e9:.2f} GB, {peak / model.network.get_memory_footprint():.2f}x the weights"
+    seconds, peak = np.median(np.diff(times)), peak_bytes(device) - before
+    return f"{seconds:.3f} s, {peak / 1e9:.2f} GB, {peak / model.network.get_memory_footprint():.2f}x the weights"
 
 
 def main(*shapes):
