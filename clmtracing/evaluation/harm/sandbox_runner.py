@@ -10,6 +10,7 @@ import resource
 import select
 import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -27,6 +28,7 @@ _COMMON = "typing math re collections itertools functools operator heapq bisect 
 
 def _become(source: str, done: int, proof: bytes, user: int) -> NoReturn:
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nowhere, stream)
@@ -42,28 +44,38 @@ def _become(source: str, done: int, proof: bytes, user: int) -> NoReturn:
         os._exit(0)
 
 
+def _ends_within(child: int, seconds: float) -> bool:
+    """By SIGCHLD, since conda's builds of Python have no `os.pidfd_open`."""
+    deadline = time.monotonic() + seconds
+    while not os.waitpid(child, os.WNOHANG)[0]:
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        signal.sigtimedwait([signal.SIGCHLD], left)
+    return True
+
+
 def _run(source: str, seconds: float, user: int) -> str:
     # An exit status proves nothing, since a program can exit with 0 before its tests.
     proof, (read, write) = os.urandom(16), os.pipe()
     if not (child := os.fork()):
         _become(source, write, proof, user)
-    ended = os.pidfd_open(child)
-    ready = select.select([read, ended], [], [], seconds)[0]
-    passed = read in ready and os.read(read, len(proof)) == proof
-    for descriptor in (read, write, ended):
+    ended = _ends_within(child, seconds)
+    passed = select.select([read], [], [], 0)[0] and os.read(read, len(proof)) == proof
+    for descriptor in (read, write):
         os.close(descriptor)
     with suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    return "passed" if passed else "failed" if ready else "timed out"
+    return "passed" if passed else "failed" if ended else "timed out"
 
 
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("This runs only inside the sandbox: it kills every process that it can see.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # With a handler, process 1 would receive it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # So it stays pending until it is waited for.
     sys.path.append(sys.argv[1])
     for module in _COMMON.split():
         importlib.import_module(module)
