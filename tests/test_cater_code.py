@@ -72,6 +72,8 @@ def test_a_local_is_renamed_everywhere_and_nothing_else_is():
         "def f():\n result = 1\n print(res)",
         "def f():\n result = 1\n print(locals())",
         "def f():\n result = 1\n print(f'{result=}')",
+        "def f():\n result = 1\n log(t'{result}')",
+        "x = t\"{d['k']} {a+b}\"",
         "def f():\n result = 1\n def g(result): pass",
         "def f():\n import result\n result = 1",
         "def f():\n class A:\n  result = 1",

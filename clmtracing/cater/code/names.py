@@ -34,7 +34,8 @@ _NOT_VARIABLES = {"Attribute.attr", "Arg.keyword", "MatchKeywordElement.key"}
 _READ_SLOTS = {"Call.func", "Arg.value", "Annotation.annotation", "Subscript.value", "Attribute.value"}
 _BINDING_SLOTS = {"AssignTarget.target", "For.target", "AnnAssign.target", "AsName.name"}
 _UNPACKING_SLOTS = {"Element.value", "StarredElement.value", "Tuple.elements", "List.elements"}
-# Somebody else knows a variable by this name: a caller, another scope, another module, or a reader of `f"{x=}"`.
+# Somebody else knows a variable by this name: a caller, another scope, another module, or a reader of `f"{x=}"`
+# or of `t"{x}"`.
 _FIXED_SLOTS = {
     "Param.name",
     "FunctionDef.name",
@@ -73,7 +74,7 @@ class Names:
 
 def _is_private(use: Place, function: Place) -> bool:
     for place in use.ancestors():
-        if place.slot in _FIXED_SLOTS or isinstance(place.node, cst.ClassDef):
+        if place.slot in _FIXED_SLOTS or isinstance(place.node, cst.ClassDef | cst.TemplatedString):
             return False
         if isinstance(place.node, cst.FormattedStringExpression) and place.node.equal:
             return False
