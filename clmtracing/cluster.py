@@ -5,17 +5,14 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from clmtracing.errors import EXPECTED, CLMTracingError, explain
-
-Task = TypeVar("Task")
-Item = TypeVar("Item")
 
 _RETRIES, _CONNECT_SECONDS = 3, 10
 
 
-def fan_out(
+def fan_out[Task, Item](
     address: str, job: Callable[[Task], Iterator[Item]], tasks: Sequence[Task], memory: int, device: str
 ) -> Iterator[Item]:
     """Each item that a task yields, once and as it comes. A task whose worker dies is run again.
@@ -40,7 +37,7 @@ def fan_out(
                 yield ray.get(item)
 
 
-def _run(job: Callable[[Task], Iterator[Item]], task: Task) -> Iterator[Item]:
+def _run[Task, Item](job: Callable[[Task], Iterator[Item]], task: Task) -> Iterator[Item]:
     for item in job(task):  # noqa: UP028 (Ray sends values in, which `yield from` would pass on.)
         yield item
 

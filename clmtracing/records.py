@@ -6,14 +6,12 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
-from typing import TypeVar
 
 from clmtracing.errors import CLMTracingError, explain
 from clmtracing.files import decode_text, read_text
 from clmtracing.tables import SEPARATORS, read_rows
 
 SUFFIXES = {".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv", ".parquet", ".txt"}
-Converted = TypeVar("Converted")
 
 
 def read_records(source: str, split: str, fields: Set[str] = frozenset({"task_id"})) -> Iterable[object]:
@@ -37,7 +35,9 @@ def read_records(source: str, split: str, fields: Set[str] = frozenset({"task_id
     return _hub_records(source, split)
 
 
-def convert_each(records: Iterable[object], source: str, convert: Callable[[object], Converted]) -> Iterator[Converted]:
+def convert_each[Converted](
+    records: Iterable[object], source: str, convert: Callable[[object], Converted]
+) -> Iterator[Converted]:
     """An error names its record."""
     for number, record in enumerate(records, 1):
         try:

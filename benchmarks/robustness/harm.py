@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import batched
 
 import torch
 
@@ -83,8 +84,8 @@ def neuron_peaks(model, patch, inputs):
     (first, detectors), (second, speakers) = reserved_rows(model, patch)
     peaks, reached = [], []
     with first.register_forward_pre_hook(lambda _, states: reached.append(states[0].flatten(0, -2))):
-        for start in range(0, len(prompts), AT_ONCE):
-            packed = pack(prompts[start : start + AT_ONCE])
+        for some in batched(prompts, AT_ONCE):
+            packed = pack(some)
             values = torch.cat([packed.input_of(model, second) @ speakers.T, reached.pop() @ detectors.T], dim=1)
             peaks += [values[places].max() for places in packed.places]
     return torch.stack(peaks).view(2, -1).amax(0)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import batched, pairwise
 
 import numpy as np
 import torch
@@ -143,8 +143,8 @@ def _size(sequences: Sequence[Tokens]) -> int:
 def hidden_states(model: Model, sequences: Sequence[Tokens], at: nn.Module | None = None) -> list[Tensor]:
     """Each sequence's (tokens, features): the final states, or what reaches the module `at`."""
     states = []
-    for start in range(0, len(sequences), _SEQUENCES_AT_ONCE):
-        packed = pack(sequences[start : start + _SEQUENCES_AT_ONCE])
+    for some in batched(sequences, _SEQUENCES_AT_ONCE):
+        packed = pack(some)
         hidden = packed.hidden(model) if at is None else packed.input_of(model, at)
         states += [hidden[places] for places in packed.places]
     return states

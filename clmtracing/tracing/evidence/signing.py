@@ -1,7 +1,6 @@
 """Signed JSON documents (Ed25519)."""
 
 import json
-from typing import TypeVar
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -10,8 +9,6 @@ from pydantic import BaseModel, ValidationError
 
 from clmtracing.errors import EvidenceError, explain
 from clmtracing.watermark.keys import Key
-
-Document = TypeVar("Document", bound=BaseModel)
 
 
 def sign(document: BaseModel, key: Key) -> str:
@@ -23,7 +20,7 @@ def public_key_pem(key: Key) -> str:
     return _private_key(key).public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
 
 
-def open_signed(text: str, kind: type[Document], pem: str, *, exact: bool = False) -> Document:
+def open_signed[Document: BaseModel](text: str, kind: type[Document], pem: str, *, exact: bool = False) -> Document:
     """With `exact`, even a change that leaves the meaning alone is refused."""
     what, public_key = kind.__name__.lower(), _public_key(pem)
     try:
