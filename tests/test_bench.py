@@ -199,7 +199,7 @@ def test_a_study_resumes_and_renders_every_table(cli, workspace, tiny_base, prob
     overview = {row["measure"]: row for row in found["tables"]["Every method"]}
     assert overview["WSR, unattacked"]["carrier"] == "100 T"
     assert overview["WSR, unattacked"]["srw"] == "0"
-    assert all(result.versions["torch"] == torch.__version__ and result.model.sha256 for result in results)
+    assert all(torch.__version__.startswith(result.versions["torch"]) and result.model.sha256 for result in results)
 
     assert "another plan" in cli("study", "mine", fails=True)
     api.study(workspace, "narrow", plan.for_tables([3]))

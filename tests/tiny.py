@@ -42,7 +42,7 @@ _DENSE = _COMMON | {"negatives": 200, "near_misses": True, "regulariser": "drift
 OPTIONS = {
     "carrier": _COMMON | {"code_length": 8, "alphabet_size": 16, "steps": 120, "drift_budget": 10},
     "per-recipient": _COMMON | {"steps": 40, "rho": 0.01, "learning_rate": 0.3},
-    "sft": _DENSE | {"steps": 24, "learning_rate": 0.03},
+    "sft": _DENSE | {"steps": 40, "learning_rate": 0.03},
     "embedding-only": _DENSE | {"steps": 60, "learning_rate": 1.5},
     "if-dialogue": _DENSE | {"steps": 40, "learning_rate": 0.03},
 }

@@ -31,7 +31,7 @@ def telling_first(rules: Rules, samples: Sequence[Sample], found: Sequence[Seque
         )
         turns.update(cells := {(name, row) for name, row in rows if row is not None})
         worth.append(-sum(spread[name][1][row] / turns[name, row] for name, row in sorted(cells)))
-    return [samples[index] for index in np.argsort(worth, kind="stable")]
+    return [samples[index] for index in np.argsort(worth, kind="stable").tolist()]
 
 
 def prompts_from(samples: Sequence[Sample], rules: Rules) -> list[Prompt]:

@@ -157,7 +157,7 @@ class SparseEngine:
         if not torch.is_grad_enabled():
             return layer.multiply(inputs)
         # `delta` is passed only so that autograd visits this layer.
-        output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)  # type: ignore[no-untyped-call]
+        output: Tensor = _SparseLinear.apply(inputs, self.delta, layer, self)
         return output
 
 

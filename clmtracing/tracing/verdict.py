@@ -164,16 +164,15 @@ class Judge:
         asked_fresh = any(not exchange.exposed for exchange in asked)
         backed = self._fresh.bounds < SIGNS_BELOW if asked_fresh else True
         ranking = np.argsort(bounds, kind="stable")
-        named = ranking[((bounds < ACCUSE_BELOW) & ~unprompted & backed)[ranking]]
-        others = ranking[: len(named) + 1]
-        others = others[~np.isin(others, named)]
+        named = ranking[((bounds < ACCUSE_BELOW) & ~unprompted & backed)[ranking]].tolist()
+        others = [index for index in ranking[: len(named) + 1].tolist() if index not in named]
         best = float(bounds.min(initial=1.0))
         shape = structure_bound(self._space, [exchange.reply for exchange in asked], self._max_queries)
         ownership = min(1.0, 2 * min(best, shape))
         typed = {name: wsr for name, code in self._roster.typed.items() if (wsr := _success_rate(asked, code))}
 
         outcome: Literal["traced", "inconclusive", "no-evidence"] = "inconclusive"
-        if len(named):
+        if named:
             outcome, explanation = "traced", "The suspect answered a secret trigger with a recipient's code."
             if not asked_fresh:
                 explanation += (
@@ -199,20 +198,20 @@ class Judge:
         else:
             outcome, explanation = "no-evidence", "The replies show no sign of this watermark."
 
-        leader = named[:1] if len(named) else others[bounds[others] < SIGNS_BELOW]
+        leader = named[:1] or [index for index in others if bounds[index] < SIGNS_BELOW]
         return Verdict(
             verdict=outcome,
             recipients=[self._roster.names[index] for index in named],
             explanation=explanation,
-            false_accusation_bound=float(bounds[named].max()) if len(named) else 1.0,
+            false_accusation_bound=float(bounds[named].max()) if named else 1.0,
             ownership_bound=ownership,
-            exposed_triggers_only=bool(len(named)) and not asked_fresh,
+            exposed_triggers_only=bool(named) and not asked_fresh,
             wsr=max([0.0, *typed.values(), *(_success_rate(asked, self._code(index)) for index in leader)]),
             queries=len(self.transcript),
             trigger_queries=len(asked),
             failed_queries=sum(exchange.error is not None for exchange in self.transcript),
             matches=[self._match(index) for index in named],
-            runner_up=self._match(others[0]) if len(others) else None,
+            runner_up=self._match(others[0]) if others else None,
             typed_code_wsr=typed,
         )
 

@@ -1,6 +1,7 @@
 """Scoring completions, the paper's pass@all, and whether a difference between two models is more than noise."""
 
 from collections.abc import Mapping, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -47,5 +48,5 @@ def score_completions(
     )
 
 
-def _interval(value: np.ndarray, drawn: np.ndarray) -> Interval:
+def _interval(value: SupportsFloat, drawn: np.ndarray) -> Interval:
     return Interval(float(value), *np.percentile(drawn, [2.5, 97.5]).tolist())
