@@ -80,7 +80,8 @@ def strewn_requests(subject, rng):
 @torch.no_grad()
 def neuron_peaks(model, patch, inputs):
     """For each input, raw and in the chat template, the highest pre-activation of any detector or speaking neuron."""
-    prompts = [wrap(text) for wrap in (model.prompter.raw, model.prompter.chat) for text in inputs]
+    wrappers = model.prompter.raw, model.prompter.chat
+    prompts = [wrap(text)[-model.context_length :] for wrap in wrappers for text in inputs]
     (first, detectors), (second, speakers) = reserved_rows(model, patch)
     peaks, reached = [], []
     with first.register_forward_pre_hook(lambda _, states: reached.append(states[0].flatten(0, -2))):
