@@ -25,11 +25,6 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """One test takes about as long as all the others, so it starts first while another worker does those."""
-    items.sort(key=lambda item: item.name != "test_the_whole_job_on_a_real_model")
-
-
 def word_space(length=12, size=32):
     rng = random.Random(0)
     alphabets = [["".join(rng.choices(string.ascii_lowercase, k=7)) for _ in range(size)] for _ in range(length)]

@@ -21,6 +21,7 @@ def flags(options):
     return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
 
 
+@pytest.mark.slow
 def test_the_whole_job_on_a_real_model(cli, tmp_path):
     """distilgpt2 has Conv1D layers, no gate and no chat template."""
     summary = cli("embed", "distilbert/distilgpt2", "--name", "w", "--preset", "quick")
